@@ -1,0 +1,1 @@
+"""Runs a model: compiled simulation, exact enumeration and solvers."""

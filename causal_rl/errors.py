@@ -1,0 +1,54 @@
+"""Every error that the library raises on purpose. A message names the thing, the cause and the way out."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CausalRLError(ValueError):
+    """The root of the library's errors."""
+
+
+class ModelError(CausalRLError):
+    """A declaration, a policy or an intervention does not make sense."""
+
+
+class MechanismError(ModelError):
+    """A mechanism failed while it ran, or gave a value that its variable cannot take."""
+
+
+class QueryError(CausalRLError):
+    """A question cannot be answered as it was asked."""
+
+
+class ImpossibleEvidence(QueryError):
+    """The evidence has probability zero, or is too rare to be met by simulation."""
+
+
+class NeverEnds(QueryError):
+    """The return has no finite value, because reward keeps arriving for ever."""
+
+
+class NotEnumerable(QueryError):
+    """There is no exact answer to be had: the model is continuous, or too large."""
+
+
+class NotConverged(QueryError):
+    """The answer could not be certified to the tolerance that was asked for."""
+
+
+class UncompiledWarning(UserWarning):
+    """A function runs as plain Python. The answers are the same, but they come more slowly."""
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """Names in backticks, for a message."""
+    quoted = [f"`{name}`" for name in names]
+    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence that points from a misspelled name to the nearest known one, or else lists them."""
+    known = list(known)
+    if close := difflib.get_close_matches(str(name).lower(), known, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"The choices are {listing(known)}." if known else "There are none to choose from."
