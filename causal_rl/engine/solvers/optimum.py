@@ -1,0 +1,72 @@
+"""The way in: choose a method by the discount, and refuse any answer that was not certified."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from causal_rl.engine.solvers.discounted import solve_discounted
+from causal_rl.engine.solvers.problem import Accuracy, Floats, Integers, size
+from causal_rl.engine.solvers.tables import Tables
+from causal_rl.engine.solvers.undiscounted import solve_undiscounted
+from causal_rl.errors import NotConverged, QueryError
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Both V* and the value of ``policy`` lie within ``error_bound`` of ``values``, in every state.
+
+    So following the policy loses at most twice ``error_bound``.
+    """
+
+    values: Floats
+    policy: Integers
+    error_bound: float
+
+
+def optimise(
+    tables: Tables,
+    discount: float,
+    tolerance: float | None = None,
+    describe: Callable[[int], str] = "state {}".format,
+) -> Optimum:
+    """Solve V = max_a (r + γ P V). With one action, this evaluates a policy.
+
+    ``tolerance`` is absolute. The default is 1e-9 max|V|, or more where rounding and truncation allow no less.
+    ``describe`` names a state, by its index, in an error.
+    """
+    if not 0 <= discount <= 1:
+        raise QueryError(f"The discount must be between 0 and 1, but it is {discount}.")
+    if tolerance is not None and not tolerance > 0:
+        raise QueryError(f"The tolerance must be positive, but it is {tolerance}. Leave it out for the default.")
+    if tables.states == 0:
+        return Optimum(np.zeros(0), np.zeros(0, dtype=np.intp), 0.0)
+    if not (finite := np.isfinite(tables.rewards)).all():
+        row = int(finite.argmin())
+        raise QueryError(
+            f"The expected reward in {describe(row // tables.actions)} is {tables.rewards[row]}. "
+            "Rewards must be finite: to forbid an action, give it a large cost such as -1e9."
+        )
+
+    accuracy = Accuracy.of(tables, tolerance)
+    if discount < 1:
+        values, rows, bound, horizon = solve_discounted(tables, float(discount), accuracy)
+    else:
+        values, rows, bound, horizon = solve_undiscounted(tables, accuracy, describe)
+    if not np.isfinite(bound):
+        raise NotConverged("No error bound can be certified: episodes are too long for float64. Lower the discount.")
+    if bound > (wanted := accuracy.wanted(size(values), horizon)):
+        raise NotConverged(
+            f"The values can be certified to within {bound:.3g}, but not to the tolerance of {wanted:.3g}: errors of "
+            f"rounding and truncation add up over about {horizon:.3g} steps. Raise the tolerance or lower the discount."
+        )
+    return Optimum(values, rows - np.arange(0, len(tables.rewards), tables.actions), float(bound))
+
+
+def step_error(tables: Tables, values: Floats) -> float:
+    """The most that rounding and truncation add to one backup among values of this size.
+
+    In backward induction, ``bound = discount * bound + step_error(tables, values)``, taken with the new values of
+    each stage, bounds their error.
+    """
+    return Accuracy.of(tables).slack(size(values))
