@@ -1,11 +1,12 @@
 """A discount below one. T contracts, so max|V − V*| ≤ max|TV − V| / (1 − γ), however V was found."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
-from causal_rl.engine.solvers.iteration import Goal, iterate_policies
-from causal_rl.engine.solvers.problem import Accuracy, Floats, Problem, Solution, size
+from causal_rl.engine.solvers.iteration import iterate_policies
+from causal_rl.engine.solvers.problem import Accuracy, Floats, Goal, Problem, Solution, size
 from causal_rl.engine.solvers.tables import Tables
 
 
@@ -25,7 +26,7 @@ def solve_discounted(tables: Tables, discount: float, accuracy: Accuracy) -> Sol
         allowed = accuracy.wanted(scale, 1 / margin) * margin - accuracy.slack(scale) - tie(scale)
         return max(0.9 * allowed if problem.large else 0, tie(scale))
 
-    for values in _candidates(problem, goal):
+    for values in _candidates(problem, reduce(np.maximum, tables.rewards.reshape(-1, tables.actions).T), goal):
         scale = size(values)
         improved, rows = problem.greedy(values, tie(scale))
         bound = (size(improved - values) + accuracy.slack(scale) + tie(scale)) / margin
@@ -34,16 +35,18 @@ def solve_discounted(tables: Tables, discount: float, accuracy: Accuracy) -> Sol
     return Solution(values, rows, bound, 1 / margin)
 
 
-def _candidates(problem: Problem, goal: Goal) -> Iterator[Floats]:
+def _candidates(problem: Problem, best_rewards: Floats, goal: Goal) -> Iterator[Floats]:
     """Answers from the cheapest method to the surest. One that does not suit the problem gives up early."""
+    discount, ends = problem.discount, problem.ends.any()
+    worst = min(best_rewards.min(), 0 if ends else np.inf)
+    pessimistic = np.full(problem.states, worst / (1 - discount))
+    values = best_rewards + (0 if ends else best_rewards.mean() * discount / (1 - discount))
     if problem.large:
-        from causal_rl.engine.solvers.sweeps import mix, settle
+        from causal_rl.engine.solvers.sweeps import is_local, mix, settle
 
-        if (mixed := mix(problem, goal)) is not None:
-            yield mixed
-    # No state is worth less than the worst of the best rewards, repeated for ever or until the episode ends.
-    worst = np.maximum.reduceat(problem.rewards, problem.first[:-1]).min()
-    values = np.full(problem.states, (min(worst, 0) if problem.ends.any() else worst) / (1 - problem.discount))
-    if problem.large and settle(problem, values, goal):
-        yield values
+        has_goal = ends or np.mean(best_rewards == worst) > 0.5  # Value spreads out from a few states.
+        if not (has_goal and is_local(problem)):
+            yield from mix(problem, values, goal)
+        if (has_goal or not np.isfinite(size(values))) and settle(problem, values := pessimistic, goal):
+            yield values
     yield iterate_policies(problem, problem.greedy(values)[1], values, goal)[0]

@@ -8,10 +8,9 @@ from itertools import count
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from causal_rl.engine.solvers.problem import Floats, Integers, Problem, size
+from causal_rl.engine.solvers.problem import Floats, Goal, Integers, Problem, size
 from causal_rl.progress import progress
 
-Goal = Callable[[Floats], float]  # The residual max|TV − V| to aim for, given the values so far.
 Inverse = Callable[[Floats, float], Floats]  # b ↦ (I − γP)⁻¹ b, with the relative residual to aim for.
 
 DENSE = 200  # Up to this many states, a dense solve beats a sparse one.
@@ -49,7 +48,7 @@ def _look_ahead(problem: Problem, values: Floats, goal: Goal, sweeps: int) -> Fl
     if problem.large:
         from causal_rl.engine.solvers.sweeps import settle
 
-        settle(problem, values := values.copy(), goal, batch=4 + sweeps)
+        settle(problem, values := values.copy(), goal, batch=2 + sweeps)
         return values
     for _ in range(sweeps):
         values = problem.greedy(values)[0]
@@ -75,7 +74,7 @@ class Evaluator:
                 if size(left) < error:
                     values, residual = refined, left
                 if not size(left) <= max(error / 10, enough):
-                    if len(self.methods) == 1 or error < 1e-14 * size(values):  # Only rounding is left.
+                    if len(self.methods) == 1 or error < 1e-15 * size(values):  # Only rounding is left.
                         break
                     self.methods, inverse = self.methods[1:], None
                 advance(1)

@@ -13,9 +13,9 @@ from numba import njit, uint64
 from causal_rl.engine.solvers.problem import Floats, Integers
 
 Arrays = tuple[Any, ...]
-BLOCK = 64  # States that are swept, or skipped, together.
+BLOCK = 16  # States that are swept, or skipped, together.
 
-compiled = cache(njit(cache=True, nogil=True, error_model="numpy"))
+compiled = cache(njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"}))
 inlined = njit(inline="always")
 
 
@@ -97,21 +97,21 @@ def block_links(problem: Arrays) -> tuple[Integers, Integers]:
 
 
 @compiled
-def sweep_stale(problem: Arrays, readers: Arrays, values: Floats, stale: Floats, goal: float, turn: int) -> int:
-    """Sweep the blocks whose residual may exceed the goal, and count them. ``stale`` bounds those residuals.
+def sweep_stale(problem: Arrays, blocks: Arrays, values: Floats, goal: float, cutoff: float, turn: int) -> int:
+    """Sweep the blocks that reach the cutoff and whose residual may exceed the goal, and count them.
 
     The order of the blocks and the order within them turn separately, which on a grid gives all four diagonals.
     """
-    reader_starts, reader_blocks = readers
+    reader_starts, readers, residuals, heights = blocks
     swept = 0
-    for step in range(len(stale)):
-        block = len(stale) - 1 - step if turn & 1 else step
-        if stale[block] > goal:
-            stop = min((block + 1) * BLOCK, len(values))
-            change = sweep(problem, values, block * BLOCK, stop, (turn + 1) & 2 != 0)
-            stale[block] = 0.0
-            for reader in reader_blocks[reader_starts[block] : reader_starts[block + 1]]:
-                stale[reader] += change
+    for step in range(len(residuals)):
+        block = len(residuals) - 1 - step if turn & 1 else step
+        if residuals[block] > goal and heights[block] >= cutoff:
+            start, stop = block * BLOCK, min((block + 1) * BLOCK, len(values))
+            change = sweep(problem, values, start, stop, (turn + 1) & 2 != 0)
+            residuals[block], heights[block] = 0.0, max(values[start], values[stop - 1])
+            for link in range(reader_starts[block], reader_starts[block + 1]):
+                residuals[readers[link]] += change
             swept += 1
     return swept
 
@@ -122,35 +122,37 @@ def slot_starts(problem: Arrays) -> Integers:
     first, starts = problem[:2]
     slots = np.zeros(len(first), starts.dtype)
     for state in range(len(first) - 1):
-        longest = 0
+        longest = uint64(0)
         for row in range(first[state], first[state + 1]):
-            longest = max(longest, np.int64(starts[row + uint64(1)] - starts[row]))
+            longest = max(longest, int(starts[row + uint64(1)] - starts[row]))
         slots[state + 1] = slots[state] + longest
     return slots
 
 
 @compiled
-def improve(problem: Arrays, chain: Arrays, values: Floats, rows: Integers, leads: Floats, drift: float) -> None:
-    """Make the chain greedy. A state is skipped while its best row's lead exceeds the drift of the values since."""
+def improve(problem: Arrays, chain: Arrays, values: Floats, states: Integers, rows: Integers, leads: Floats) -> None:
+    """Back up ``states`` in place, note each best row's lead over the next, and copy new choices into the chain.
+
+    Choosing and copying take turns in batches, since a branch among the backups would stall their reads of memory.
+    """
     first, starts, successors, odds, rewards, discount = problem
     slots, chain_successors, chain_weights, chain_rewards = chain
-    for state in range(len(values)):
-        leads[state] -= drift
-        if leads[state] > 0:
-            continue
-        best, second, choice = -np.inf, -np.inf, first[state]
-        for row in range(first[state], first[state + 1]):
-            score = rewards[row]
-            if drift < np.inf:
-                score += discount * _expectation(starts, successors, odds, row, values)
-            choice = row if score > best else choice
-            best, second = max(best, score), max(second, min(best, score))
-        leads[state] = best - second
-        if choice != rows[state]:
-            rows[state], chain_rewards[state] = choice, rewards[choice]
-            entry = uint64(starts[choice])
+    switched = np.empty(256, states.dtype)
+    for start in range(0, len(states), len(switched)):
+        count = 0
+        for state in states[start : start + len(switched)]:
+            best, second, choice = -np.inf, -np.inf, first[state]
+            for row in range(first[state], first[state + 1]):
+                score = rewards[row] + discount * _expectation(starts, successors, odds, row, values)
+                choice += (row - choice) * uint64(score > best)
+                best, second = max(best, score), max(second, min(best, score))
+            switched[count] = state
+            count += choice != rows[state]
+            values[state], leads[state], rows[state] = best, best - second, choice
+        for state in switched[:count]:
+            entry, chain_rewards[state] = uint64(starts[rows[state]]), rewards[rows[state]]
             for slot in range(slots[state], slots[state + 1]):
-                used = entry < starts[choice + uint64(1)]
+                used = entry < starts[rows[state] + uint64(1)]
                 chain_successors[slot] = successors[entry] if used else 0
                 chain_weights[slot] = discount * odds[entry] if used else 0.0
                 entry += uint64(1)

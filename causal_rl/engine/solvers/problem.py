@@ -1,5 +1,6 @@
 """What every method works with: the Bellman operator T, and how far arithmetic on it can be trusted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -13,6 +14,7 @@ from causal_rl.engine.solvers.tables import Tables
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer]
 Flags = NDArray[np.bool_]
+Goal = Callable[[Floats], float]  # The residual max|TV − V| to aim for, given the values so far.
 
 SMALL = 2000  # Up to this many states, a direct solve is over before Numba would have loaded.
 

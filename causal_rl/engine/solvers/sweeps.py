@@ -1,6 +1,6 @@
 """Iterative methods for large problems. They only propose values: the caller certifies them."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
@@ -8,70 +8,83 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from causal_rl.engine.solvers import kernels
-from causal_rl.engine.solvers.problem import Floats, Problem
+from causal_rl.engine.solvers.problem import Floats, Goal, Problem
 from causal_rl.progress import progress
 
+ROUNDS = 60  # Enough for threefold steps to reach rounding, with as many again for changes of policy.
 
-def mix(problem: Problem, goal: Callable[[Floats], float]) -> Floats | None:
-    """Modified policy iteration for problems that soon forget where they started. None if this is not one of them.
 
-    There, sweeps quickly remove every error but a constant, which decays only as γ. Adding the mean residual over
-    1 − γ after each sweep removes that too.
+def is_local(problem: Problem) -> bool:
+    """Whether neighbouring states move to neighbouring states, as on a grid, judged by a sample."""
+    successors = problem.transitions.indices
+    return len(np.unique(successors[len(successors) // 2 :][:512] // kernels.BLOCK)) < 100
+
+
+def mix(problem: Problem, values: Floats, goal: Goal) -> Iterator[Floats]:
+    """Modified policy iteration, in place. It yields the values whenever they seem to meet the goal.
+
+    In a problem that soon forgets where it started, sweeps quickly remove every error but a constant, which decays
+    only as γ. Adding the mean residual over 1 − γ after each sweep removes that too. A round of sweeps goes on until
+    the changes have shrunk threefold, and the method gives up if that takes too long. A state chooses again only
+    once the values have drifted enough to threaten the lead of its best row.
     """
     arrays, states = problem.arrays, problem.states
     slots = kernels.slot_starts(arrays)
     chain = slots, np.empty(slots[-1], arrays[2].dtype), np.empty(slots[-1]), np.empty(states)
-    values, before, leads = np.zeros(states), np.empty(states), np.zeros(states)
-    rows = np.full(states, len(problem.rewards), dtype=np.uint64)
-    drift, least, setbacks = np.inf, np.inf, 0
+    rows, leads, before = np.full(states, len(problem.rewards), dtype=np.uint64), np.zeros(states), np.empty(states)
     with progress("Solving") as advance:
-        while setbacks < 2:
-            kernels.improve(arrays, chain, values, rows, leads, drift)
-            ahead, leak = kernels.chain_shares(chain)
+        for _ in range(ROUNDS):
             before[:] = values
+            kernels.improve(arrays, chain, values, np.flatnonzero(leads <= 0), rows, leads)
+            ahead, leak = kernels.chain_shares(chain)
             enough = goal(values)
-            for done in range(2 if drift == np.inf else 3):
+            changes: list[float] = []
+            while len(changes) < 3 or not changes[-1] < changes[0] / 3:
                 mean, largest = kernels.sweep_chain(chain, values)
-                if largest <= enough and done == 0:
-                    return values
-                values += mean * ahead / leak
+                if largest <= enough and not changes:
+                    yield values
+                    leads[:] = 0
                 if largest <= enough:
                     break
+                if len(changes) == (16 if problem.narrow else 128):
+                    return
+                values += mean * ahead / leak
+                changes.append(largest)
             before -= values
-            drift = float(np.ptp(before))
-            setbacks += not largest < 0.7 * least
-            least = min(least, largest)
+            leads -= np.ptp(before) / 2  # The whole span would be safe, but a backup averages over successors.
             advance(1)
-    return None
 
 
-def settle(problem: Problem, values: Floats, goal: Callable[[Floats], float], batch: float | None = None) -> bool:
+def settle(problem: Problem, values: Floats, goal: Goal, batch: float | None = None) -> bool:
     """Gauss-Seidel in changing directions, in place, skipping settled states. Says whether the goal was met.
 
     From below, each state prefers the neighbours that have already heard good news, so one sweep carries it a long
-    way. The work goes in batches of sweeps, by default about the cost of factorising a planar chain, and stops
-    after one that does not cut the residual a hundredfold.
+    way. As in Dijkstra's algorithm, the best states settle first: sweeps keep to a window of the highest unsettled
+    blocks, which widens to all of them over the first batch. A batch costs about as much as factorising a planar
+    chain, and the work stops after a later one that does not cut the residual a hundredfold.
     """
     arrays = problem.arrays
     starts, links = kernels.block_links(arrays)
-    blocks = len(starts) - 1
-    readers = csr_array((np.ones(len(links), dtype=bool), links, starts), shape=(blocks, blocks)).tocsc()
-    batch = batch or (8 if problem.narrow else problem.states**0.5 / 3)
-    stale, work, residual = np.full(blocks, np.inf), 0.0, np.inf
+    total = len(starts) - 1
+    readers = csr_array((np.ones(len(links), dtype=bool), links, starts), shape=(total, total)).tocsc()
+    residuals, heights = np.full(total, np.inf), np.zeros(total)
+    blocks = readers.indptr, readers.indices, residuals, heights
+    batch = batch or (4 if problem.narrow else problem.states**0.5 / 3)
+    work, batches, residual, enough = 0.0, 1, np.inf, goal(values)
     with progress("Sweeping") as advance:
         for turn in count():
-            if turn % 4 == 0:
+            unsettled = heights[residuals > enough]
+            if turn % 16 == 1 or not len(unsettled):
                 enough = goal(values)
-            swept = kernels.sweep_stale(arrays, (readers.indptr, readers.indices), values, stale, enough, turn)
-            if not swept and enough <= goal(values):
-                return True
-            work += swept / blocks + 0.01
-            if turn == 1:
-                residual = stale.max()
-            if work > batch:
-                if not stale.max() < residual / 100:
+                if residuals.max() <= enough:
+                    return True
+            window = int(total * (64 / problem.states**0.5 + (work / batch) ** 3)) + 1
+            cutoff = np.partition(unsettled, -window)[-window] if turn >= 4 and len(unsettled) > window else -np.inf
+            work += kernels.sweep_stale(arrays, blocks, values, enough, cutoff, turn) / total + 0.01
+            if work > batches * batch:
+                if not residuals.max() < residual / 100:
                     break
-                work, residual = 0.0, stale.max()
+                batches, residual = batches + 1, residuals.max()
             advance(1)
     return False
 

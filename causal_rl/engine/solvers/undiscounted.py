@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from causal_rl.engine.solvers.graph import approach, distances, end_components
 from causal_rl.engine.solvers.iteration import Evaluator, iterate_policies
-from causal_rl.engine.solvers.problem import Accuracy, Flags, Floats, Integers, Problem, Solution, size
+from causal_rl.engine.solvers.problem import Accuracy, Flags, Floats, Goal, Integers, Problem, Solution, size
 from causal_rl.engine.solvers.tables import Tables
 from causal_rl.errors import NeverEnds
 
@@ -45,7 +45,7 @@ def solve_undiscounted(tables: Tables, accuracy: Accuracy, describe: Callable[[i
     values = np.zeros(merged.states)
     # Chasing gains of the size of rounding can lead to policies that dawdle, so it is kept for a second attempt.
     for precision in (256 * accuracy.rounding, 2 * accuracy.rounding):
-        values, rows = iterate_policies(merged, rows, values, lambda each, by=precision: by * size(each), check)
+        values, rows = iterate_policies(merged, rows, values, _relative(precision), check)
         horizon = _expected_steps(merged.following(rows), accuracy)
         shortfall = size(merged.following(rows).backup(values) - values) + accuracy.slack(size(values))
         excess, longest = _excess(merged, rows, values, accuracy, check, horizon)
@@ -53,6 +53,10 @@ def solve_undiscounted(tables: Tables, accuracy: Accuracy, describe: Callable[[i
         if bound <= accuracy.wanted(size(values), horizon):
             break
     return Solution(values[labels], _unmerge(whole, labels, inside, origins[rows]), bound, horizon)
+
+
+def _relative(precision: float) -> Goal:
+    return lambda values: precision * size(values)
 
 
 def _merge(whole: Problem, labels: Integers, inside: Flags) -> tuple[Problem, Integers]:
@@ -110,7 +114,7 @@ def _excess(
     """
     slack = accuracy.slack(size(values))
     advantages = problem.backup(values) - values[problem.owners] + slack
-    bonus = max(advantages.max(), slack)
+    bonus = max(advantages.max(), slack) / 8
     if bonus == 0 or horizon == np.inf:
         return 0.0, horizon
     gains = replace(problem, rewards=advantages + bonus)
@@ -125,7 +129,7 @@ def _excess(
 
     excess, _ = iterate_policies(gains, rows, np.zeros(problem.states), lambda _: bonus / 2, check)
     holds = (gains.greedy(excess)[0] - excess).max() + 2 * accuracy.relative * size(excess) <= bonus
-    return (max(excess.max(), 0.0) if holds else np.inf), horizon if capped.any() else size(excess) / (2 * bonus)
+    return (max(excess.max(), 0.0) if holds else np.inf), horizon if capped.any() else size(excess) / (9 * bonus)
 
 
 def _ceiling(problem: Problem, accuracy: Accuracy) -> float:
