@@ -1,0 +1,65 @@
+"""Causal questions about decision processes: declare a model once, then query, solve and simulate it."""
+
+from causal_rl import envs
+from causal_rl.bridges.arrays import from_arrays
+from causal_rl.bridges.environment import to_gymnasium
+from causal_rl.bridges.toy_text import from_gymnasium
+from causal_rl.errors import (
+    CausalRLError,
+    ImpossibleEvidence,
+    MechanismError,
+    ModelError,
+    NeverEnds,
+    NotConverged,
+    NotEnumerable,
+    QueryError,
+    UncompiledWarning,
+)
+from causal_rl.interventions.episodes import Episodes, rollout
+from causal_rl.interventions.marginals import Marginal, distribution
+from causal_rl.interventions.solutions import Solution, solve
+from causal_rl.interventions.values import Value, effect, value
+from causal_rl.scm.distributions import Bernoulli, Binomial, Categorical, Normal, Poisson, Uniform
+from causal_rl.scm.mechanisms import Mechanism
+from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.policies import Policy
+from causal_rl.scm.timed import ALWAYS, Do, Given
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ALWAYS",
+    "Bernoulli",
+    "Binomial",
+    "Categorical",
+    "CausalMDP",
+    "CausalRLError",
+    "Do",
+    "Episodes",
+    "Given",
+    "ImpossibleEvidence",
+    "Marginal",
+    "Mechanism",
+    "MechanismError",
+    "ModelError",
+    "NeverEnds",
+    "Normal",
+    "NotConverged",
+    "NotEnumerable",
+    "Poisson",
+    "Policy",
+    "QueryError",
+    "Solution",
+    "UncompiledWarning",
+    "Uniform",
+    "Value",
+    "distribution",
+    "effect",
+    "envs",
+    "from_arrays",
+    "from_gymnasium",
+    "rollout",
+    "solve",
+    "to_gymnasium",
+    "value",
+]

@@ -1,0 +1,3 @@
+from causal_rl.cli import main
+
+main()

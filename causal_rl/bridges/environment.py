@@ -1,0 +1,82 @@
+"""A model as a Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium
+
+from causal_rl.bridges.spaces import action_space, joint_space, observed_domains, packer, unpack
+from causal_rl.engine.noise import episode_keys
+from causal_rl.engine.stepping import Stepper
+from causal_rl.errors import ModelError, listing
+from causal_rl.scm.domains import Number, as_count
+from causal_rl.scm.model import CausalMDP, require_model
+from causal_rl.scm.timed import DoLike
+from causal_rl.scm.world import World
+
+
+class CausalEnv(gymnasium.Env):
+    """Observations hold the model's ``observe`` in order, and ``info`` holds nothing, so what is hidden stays hidden.
+
+    After ``reset(seed=s)``, the n-th episode has the noise of episode n of ``rollout(..., seed=s)``. A horizon
+    terminates an episode and a time limit truncates it.
+    """
+
+    def __init__(self, model: CausalMDP, time_limit: int | None = None) -> None:
+        self.model = require_model(model)
+        self.time_limit = model.time_limit if time_limit is None else as_count(time_limit, "time_limit", 1)
+        self.observation_space = joint_space(observed_domains(model), model.state)
+        self.action_space = action_space(model)
+        self._observation = packer(model.observe, self.observation_space)
+        self._stepper: Stepper | None = None
+        self._seed, self._episode, self._running = 0, -1, False
+        self._finished: dict[str, Any] = {}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """``options={"do": ...}`` intervenes on this episode alone."""
+        super().reset(seed=seed)
+        if unknown := set(options or ()) - {"do"}:
+            raise ModelError(
+                f'reset does not know the option {listing(sorted(unknown))}. It takes options={{"do": ...}}.'
+            )
+        if seed is not None or self._episode < 0:
+            self._seed, self._episode = int(self.np_random.integers(2**63)) if seed is None else seed, -1
+        world, self._running = World(self.model, do=(options or {}).get("do")), False
+        self._stepper = Stepper(world, episode_keys(self._seed, self._episode + 1))
+        self._episode, self._running, self._finished = self._episode + 1, True, {}
+        return self._observation(self._stepper.values), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        stepper = self._stepper
+        if stepper is None or not self._running:
+            raise gymnasium.error.ResetNeeded("There is no episode running. Call reset() first.")
+        finished = self._finished = stepper.act(unpack(action, self.model.action_domains))
+        terminated = finished["terminated"] == 1 or stepper.step == self.model.horizon
+        self._running = not terminated
+        truncated = self.time_limit is not None and stepper.step >= self.time_limit
+        return self._observation(stepper.values), finished["reward"], terminated, truncated, {}
+
+    @property
+    def state(self) -> dict[str, Number]:
+        """The present value of every state variable, hidden ones too."""
+        return {name: self._stepper.values[name] for name in self.model.state} if self._stepper else {}
+
+    @property
+    def last_step(self) -> dict[str, Number]:
+        """Every variable of the step just taken."""
+        return {name: self._finished[name] for name in self.model.variables if name in self._finished}
+
+    def __getstate__(self) -> dict[str, Any]:
+        stepper = self._stepper
+        position = stepper and (stepper.world.do, stepper.key, stepper.step, stepper.values)
+        return vars(self) | {"_observation": None, "_stepper": position}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields, _observation=packer(fields["model"].observe, fields["observation_space"]))
+        if position := fields["_stepper"]:
+            self._stepper = Stepper(World(self.model, do=position[0]), position[1])
+            self._stepper.resume(*position[2:])
+
+
+def to_gymnasium(model: CausalMDP, *, do: DoLike = None, time_limit: int | None = None) -> CausalEnv:
+    """An environment that steps through ``model``. ``do`` holds in every episode."""
+    return CausalEnv(require_model(model).do(do) if do else model, time_limit)

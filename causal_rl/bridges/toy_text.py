@@ -1,0 +1,83 @@
+"""A model from a Gymnasium environment that publishes its transition table, as the toy-text ones do."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.spaces import Discrete
+from scipy import sparse
+
+from causal_rl.bridges.arrays import as_laws, start_law
+from causal_rl.errors import ModelError
+from causal_rl.scm.distributions import Listed
+from causal_rl.scm.model import CausalMDP
+
+_HARMLESS = (
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RenderCollection,
+    wrappers.HumanRendering,
+    wrappers.RecordVideo,
+)
+
+
+def from_gymnasium(env: gymnasium.Env | str, *, discount: float = 1.0) -> CausalMDP:
+    """A model of ``env``, or of the environment with that id, with the variables ``state`` and ``action``.
+
+    The helper ``outcome`` picks an entry of ``env.P[state][action]``. The environment's time limit is kept.
+    """
+    env = gymnasium.make(env) if isinstance(env, str) else env
+    time_limit = unwrapped_time_limit(env)
+    core: Any = env.unwrapped
+    name = type(core).__name__
+    if not all(hasattr(core, part) for part in ("P", "initial_state_distrib")):
+        raise ModelError(f"{name} has no table `P` and `initial_state_distrib` to read. Declare it as a CausalMDP.")
+    if getattr(core, "fickle_passenger", False):
+        raise ModelError("Taxi's fickle passenger is not in its table `P`. Make it with fickle_passenger=False.")
+    if not all(
+        isinstance(space, Discrete) and space.start == 0 for space in (core.observation_space, core.action_space)
+    ):
+        raise ModelError(
+            f"{name} must have Discrete observations and actions that start at 0. Declare it as a CausalMDP."
+        )
+    states, actions = int(core.observation_space.n), int(core.action_space.n)
+    entries = [core.P[state][action] for state in range(states) for action in range(actions)]
+    table = np.zeros((len(entries), max(map(len, entries)), 4))
+    for row, outcomes in enumerate(entries):
+        table[row, : len(outcomes)] = outcomes
+    laws = as_laws(sparse.csr_array(table[:, :, 0]), lambda row: f"P[{row // actions}][{row % actions}]")
+    _, successors, rewards, endings = np.moveaxis(table.reshape(states, actions, -1, 4), -1, 0)
+    successors, endings = successors.astype(np.int64), endings.astype(bool)
+    return CausalMDP(
+        state={"state": Discrete(states)},
+        action={"action": Discrete(actions)},
+        initial={"state": start_law(core.initial_state_distrib, np.zeros(states, bool))},
+        step={
+            "outcome": Listed(laws, lambda state, action: state * actions + action),
+            "next_state": lambda state, action, outcome: successors[state, action, outcome],
+            "reward": lambda state, action, outcome: rewards[state, action, outcome],
+            "terminated": lambda state, action, outcome: endings[state, action, outcome],
+        },
+        discount=discount,
+        time_limit=time_limit,
+    )
+
+
+def unwrapped_time_limit(env: gymnasium.Env) -> int | None:
+    """The tightest time limit around ``env``. A wrapper that could change the process is refused."""
+    if not isinstance(env, gymnasium.Env):
+        raise ModelError(f"from_gymnasium takes one Gymnasium environment or its id, not {env!r}.")
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if not isinstance(env, _HARMLESS):
+            raise ModelError(
+                f"The wrapper {type(env).__name__} may change the process in ways that a model cannot read. "
+                "Pass the environment without it."
+            )
+        if isinstance(env, wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)

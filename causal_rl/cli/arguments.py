@@ -1,0 +1,149 @@
+"""Reads the command line's short forms for models, policies, interventions and evidence."""
+
+import functools
+import inspect
+import math
+import operator
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import causal_rl as crl
+from causal_rl import envs
+from causal_rl.errors import CausalRLError, ModelError, listing, suggestion
+from causal_rl.scm.timed import Always
+
+_CLAUSE = re.compile(
+    r"\s*(?P<name>[^=<>@]+?)\s*(?P<relation><=|>=|==?|<|>)\s*(?P<value>[^@]+?)\s*(@\s*(?P<at>.*?))?\s*"
+)
+_RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def load_model(source: str, params: Iterable[str] = ()) -> crl.CausalMDP:
+    """A ready model's name, or ``file.py:name``. The name may be left out of a file that has one model."""
+    if split := _file_and_name(source):
+        found = _named(*split)
+    elif (name := source.replace("-", "_")) in envs.MODELS:
+        found = envs.MODELS[name]
+    else:
+        raise ModelError(f"`{source}` is neither a ready model nor file.py:name. {suggestion(name, envs.MODELS)}")
+    if inspect.isfunction(found) and all(
+        item.default is not item.empty for item in inspect.signature(found).parameters.values()
+    ):
+        found = found()
+    if not isinstance(found, crl.CausalMDP):
+        raise ModelError(f"`{source}` is not a CausalMDP, or a function without arguments that returns one.")
+    return found.with_params({name: value for name, value, _ in _clauses(params, "--param", timed=False)})
+
+
+def load_policy(text: str, source: str, model: crl.CausalMDP, optimal: Callable[[], Any]) -> Any:
+    if split := _file_and_name(text):
+        return _named(*split)
+    if "=" in text:
+        return {name: value for name, value, _ in _clauses([text], "--policy", timed=False)}
+    if (constant := _number(text)) is not None:
+        return constant
+    beside = (
+        {name: item for name, item in _run(split[0]).items() if name[0] != "_"}
+        if (split := _file_and_name(source))
+        else {}
+    )
+    known = envs.POLICIES | beside
+    if text in known:
+        return known[text]
+    if text not in ("optimal", "random"):
+        functions = [name for name, item in known.items() if inspect.isfunction(item)]
+        raise ModelError(f"There is no policy `{text}`. {suggestion(text, ['optimal', 'random', *functions])}")
+    return optimal() if text == "optimal" else _uniformly_random(model)
+
+
+def interventions(texts: Iterable[str]) -> list[crl.Do]:
+    return [crl.Do({name: value}, at) for name, value, at in _clauses(texts, "--do")]
+
+
+def evidence(texts: Iterable[str]) -> list[crl.Given]:
+    return [crl.Given({name: value}, at) for name, value, at in _clauses(texts, "--given")]
+
+
+def _uniformly_random(model: crl.CausalMDP) -> dict[str, Any]:
+    policy: dict[str, Any] = {}
+    for name, domain in model.action_domains.items():
+        if not domain.high - domain.low < (2**20 if domain.integer else math.inf):
+            raise ModelError(f"`{name}` has too wide a range to draw from evenly. Name a policy with --policy.")
+        policy[name] = (
+            crl.Categorical([1 / domain.size] * domain.size, int(domain.low))
+            if domain.integer
+            else crl.Uniform(domain.low, domain.high)
+        )
+    return policy
+
+
+def _file_and_name(text: str) -> tuple[str, str] | None:
+    match = re.fullmatch(r"(.*\.py)(?::(.*))?", text)
+    return match and (match[1], match[2] or "")
+
+
+@functools.cache
+def _run(file: str) -> dict[str, Any]:
+    if not Path(file).is_file():
+        raise ModelError(f"There is no file {file}.")
+    sys.path.insert(0, str(Path(file).resolve().parent))
+    try:
+        return runpy.run_path(file, run_name="__model__")
+    except CausalRLError:
+        raise
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        raise ModelError(
+            f"{file} failed{f' at line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _named(file: str, name: str) -> Any:
+    scope = _run(file)
+    models = [key for key, item in scope.items() if isinstance(item, crl.CausalMDP)]
+    if not name and len(models) != 1:
+        raise ModelError(f"{file} defines {listing(models) or 'no model'}. Say which you mean, as in {file}:name.")
+    if name and name not in scope:
+        raise ModelError(
+            f"{file} does not define `{name}`. {suggestion(name, [key for key in scope if key[0] != '_'])}"
+        )
+    return scope[name or models[0]]
+
+
+def _clauses(texts: Iterable[str], option: str, timed: bool = True) -> Iterable[tuple[str, Any, int | range | Always]]:
+    """``name=value`` or ``name=value@when``, with commas between several. Evidence may compare instead."""
+    for clause in (part for text in texts for part in text.split(",")):
+        match = _CLAUSE.fullmatch(clause)
+        compares = match and match["relation"] in _RELATIONS
+        value: Any = _number(match["value"]) if match else None
+        if not match or value is None or (compares and option != "--given") or (match["at"] is not None and not timed):
+            later = ", or name=number@step for a later step" if timed else ""
+            raise ModelError(f"{option} cannot read `{clause}`. Write name=number{later}.")
+        if compares:
+            value = _comparison(match["name"], _RELATIONS[match["relation"]], value)
+        yield match["name"], value, _timing("0" if match["at"] is None else match["at"], option)
+
+
+def _comparison(name: str, relation: Callable[[Any, Any], bool], bound: float) -> crl.Mechanism:
+    return crl.Mechanism(lambda value: relation(value, bound), [name])
+
+
+def _timing(text: str, option: str) -> int | range | Always:
+    if text.lower() == "always":
+        return crl.ALWAYS
+    if not (match := re.fullmatch(r"(\d+)(?::(\d+))?", text)):
+        raise ModelError(f"{option} cannot read the step `@{text}`. Write @3, @3:6 for steps 3 to 5, or @always.")
+    return range(int(match[1]), int(match[2])) if match[2] else int(match[1])
+
+
+def _number(text: str) -> float | None:
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
+    try:
+        return int(text) if re.fullmatch(r"[+-]?\d+", text) else float(text)
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""Exact answers for finite models, by enumerating them into sparse arrays."""

@@ -1,0 +1,193 @@
+"""A policy's exact value, and a variable's exact law, by carrying the law of the state forward."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from causal_rl.engine.exact.codes import Codes
+from causal_rl.engine.exact.reachable import Chain, explore
+from causal_rl.engine.exact.transitions import Budget, Transitions, levels_of, tabulate
+from causal_rl.engine.solvers import optimise
+from causal_rl.errors import ImpossibleEvidence
+from causal_rl.scm.evidence import Condition, Evidence, Moment
+from causal_rl.scm.programs import Program
+from causal_rl.scm.timeline import Stage, timeline
+from causal_rl.scm.world import World
+
+EPSILON = float(np.finfo(float).eps)
+NOWHERE = np.zeros(1, np.int64)
+"""The one row that the start is drawn from."""
+
+
+@dataclass
+class _Flow:
+    """The chance of being in each state, given the evidence so far, and that chance weighted by the return so far.
+
+    ``drift`` bounds the total error in the chances, and ``scale`` the size of any return so far.
+    """
+
+    codes: np.ndarray
+    mass: np.ndarray
+    gain: np.ndarray
+    total: float = 0.0
+    drift: float = 0.0
+    scale: float = 0.0
+
+    def spread_over(self, chain: Chain) -> None:
+        places, mass, gain = chain.places(self.codes), np.zeros(len(chain.codes)), np.zeros(len(chain.codes))
+        mass[places], gain[places] = self.mass, self.gain
+        self.codes, self.mass, self.gain = chain.codes, mass, gain
+
+    def narrow(self) -> None:
+        held = self.mass > 0
+        self.codes, self.mass, self.gain = self.codes[held], self.mass[held], self.gain[held]
+
+    def account(self, transitions: Transitions, weight: float) -> None:
+        self.drift += 2 * transitions.cut + 16 * EPSILON
+        self.scale += weight * transitions.largest_reward
+
+
+def start_law(
+    program: Program, budget: Budget, conditions: tuple[Condition, ...] = ()
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The start states that meet ``conditions``, their probabilities, and the probability cut from unbounded counts."""
+
+    def make() -> tuple[np.ndarray, np.ndarray, float]:
+        start = tabulate(program, NOWHERE, budget, conditions)
+        codes, groups = np.unique(start.onward.indices.astype(np.int64), return_inverse=True)
+        return codes, np.bincount(groups, start.onward.data), start.cut
+
+    return program.recall(("start", conditions), make)
+
+
+def _filter(
+    stages: Iterator[Stage], evidence: Evidence, last: Moment, discount: float, budget: Budget
+) -> Iterator[tuple[Stage, _Flow, Chain | None]]:
+    """Yield each stage through ``last`` with the flow that enters it, and then carry that flow across."""
+    start = next(stages)
+    flow = _Flow(NOWHERE, np.ones(1), np.zeros(1))
+    yield start, flow, None
+    flow.codes, mass, cut = start_law(start.program, budget, evidence.at(start.moment))
+    flow.mass, flow.gain = mass, np.zeros(len(mass))
+    _normalise(flow, mass.sum(), cut, evidence, start.moment)
+    for stage in stages if last > start.moment else ():
+        chain = explore(stage.program, flow.codes, stage.length, budget, evidence.at(stage.moment), tracked=True)
+        yield stage, flow, chain
+        flow.spread_over(chain)
+        moves = chain.transitions
+        assert moves.gains is not None and moves.exit_gains is not None
+        onward, gains = moves.onward.T, moves.gains.T
+        for step in range(stage.step, stage.step + stage.length):
+            weight, ended = discount**step, 0.0
+            if stage.moment == last:  # An episode that ends at the last evidence has reached it, and counts.
+                ended, flow.total = (
+                    flow.mass @ moves.exits,
+                    flow.gain @ moves.exits + weight * flow.mass @ moves.exit_gains,
+                )
+            flow.mass, flow.gain = onward @ flow.mass, onward @ flow.gain + weight * (gains @ flow.mass)
+            flow.account(moves, weight)
+            _normalise(flow, flow.mass.sum() + ended, moves.cut, evidence, (step, stage.program.scored))
+        flow.narrow()
+        if stage.moment == last:
+            return
+
+
+def _normalise(flow: _Flow, chance: float, cut: float, evidence: Evidence, moment: Moment) -> None:
+    if not chance > 0:
+        raise evidence.impossible(moment)
+    if cut > 1e-6 * chance:
+        raise ImpossibleEvidence(
+            f"The evidence at step {moment[0]} has probability {chance:.1e}, too close to the tail that is cut from an "
+            "unbounded count for an exact answer. Put the evidence on the count itself, or use `do`."
+        )
+    flow.mass, flow.gain, flow.total = flow.mass / chance, flow.gain / chance, flow.total / chance
+    flow.drift += 2 * cut / chance
+
+
+def exact_value(
+    world: World, evidence: Evidence, horizon: int | None, discount: float, budget: Budget
+) -> tuple[float, float]:
+    """The expected return, and a bound on its error."""
+    stages = timeline(world, evidence, horizon)
+    *_, (_, flow, _) = _filter(stages, evidence, evidence.last or (0, False), discount, budget)
+    total, bound = flow.total + flow.gain.sum(), 0.0
+    for stage in stages:
+        weight = discount**stage.step
+        if not len(flow.codes) or weight < 1e-200:
+            break
+        chain = explore(stage.program, flow.codes, stage.length if discount else 1, budget)
+        if stage.endless and discount:
+            values, error = _endless_values(chain, flow.codes, discount, Codes(stage.program.state))
+            total, bound = total + weight * flow.mass @ values, weight * error
+            flow.scale += weight * np.abs(values).max()
+            break
+        flow.spread_over(chain)
+        moves, end = chain.transitions, stage.step + stage.length
+        onward = moves.onward.T
+        for step in range(stage.step, end):
+            weight = discount**step
+            total, flow.mass = total + weight * (flow.mass @ moves.rewards), onward @ flow.mass
+            flow.account(moves, weight)
+            if step % 64 == 63 and not len(chain.fringe) and end == horizon:
+                if weight * flow.mass.sum() * moves.largest_reward * (end - step) <= EPSILON * flow.scale:
+                    break
+            if not discount:
+                break
+        flow.narrow()
+    return float(total), float(bound + flow.drift * flow.scale)
+
+
+def _endless_values(chain: Chain, codes: np.ndarray, discount: float, states: Codes) -> tuple[np.ndarray, float]:
+    if discount == 1:  # A state that is never reached may well have no value.
+        chain = chain.reachable_from(codes)
+    if discount not in chain.solved:
+        chain.solved.clear()
+        chain.solved[discount] = optimise(
+            chain.transitions.tables(), discount, None, lambda place: states.describe(chain.codes[place])
+        )
+    optimum = chain.solved[discount]
+    return optimum.values[chain.places(codes)], optimum.error_bound
+
+
+def exact_law(
+    world: World, evidence: Evidence, name: str, moment: Moment, budget: Budget
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values of a variable at a moment, and their probabilities given all the evidence, earlier and later."""
+    last, conditions = max(evidence.last or moment, moment), evidence.at(moment)
+    stages = timeline(world, [*evidence, moment], last[0] + last[1])
+    later: list[tuple[Stage, Chain]] = []
+    for stage, flow, chain in _filter(stages, evidence, last, 1.0, budget):
+        if stage.moment == moment:
+            program, codes, mass = stage.program, flow.codes, flow.mass
+        elif stage.moment > moment and chain:
+            later.append((stage, chain))
+    levels = levels_of(program, codes, [name], budget)
+    split = tabulate(program, codes, budget, conditions, by=levels)
+    onward = split.onward
+    ahead, chances = onward.indices, np.ones(onward.nnz)
+    if later:  # Weigh each next state by the chance that it leads to the evidence still to come.
+        known, chances = _lookahead(later)
+        chances = _look_up(known, chances, ahead)
+    rows = np.repeat(np.arange(onward.shape[0]), np.diff(onward.indptr))
+    joint = np.bincount(rows, onward.data * chances, onward.shape[0]) + (0 if later else split.exits)
+    probabilities = mass @ joint.reshape(len(codes), -1)
+    return levels[name][probabilities > 0], probabilities[probabilities > 0] / math.fsum(probabilities)
+
+
+def _lookahead(stages: list[tuple[Stage, Chain]]) -> tuple[np.ndarray, np.ndarray]:
+    """For the states that enter the first of these stages: in proportion, the chance of meeting all their evidence."""
+    codes = stages[-1][1].codes
+    chances = np.ones(len(codes))
+    for index, (stage, chain) in enumerate(reversed(stages)):
+        chances, codes = _look_up(codes, chances, chain.codes), chain.codes
+        for _ in range(stage.length):
+            chances = chain.transitions.onward @ chances + (0 if index else chain.transitions.exits)
+            chances /= chances.max()
+    return codes, chances
+
+
+def _look_up(codes: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    places = np.minimum(codes.searchsorted(wanted), len(codes) - 1)
+    return np.where(codes[places] == wanted, values[places], 0.0)

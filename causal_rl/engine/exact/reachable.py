@@ -1,0 +1,132 @@
+"""The part of a model that some states lead to, found breadth first."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from causal_rl.engine.exact.codes import Codes
+from causal_rl.engine.exact.transitions import Budget, Transitions, free_actions, sparse, stack, tabulate
+from causal_rl.errors import MechanismError, NotEnumerable
+from causal_rl.progress import progress
+from causal_rl.scm.evidence import Condition
+from causal_rl.scm.programs import Program
+
+CASES_PER_LEVEL = 4000
+"""What one more level of the search costs however few its states, in cases."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Transitions among the sorted ``codes``. A state on the ``fringe`` came too late to matter, and has none."""
+
+    codes: np.ndarray
+    transitions: Transitions
+    fringe: np.ndarray
+    solved: dict[float, Any] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        return self.transitions.nbytes
+
+    def places(self, codes: np.ndarray) -> np.ndarray:
+        return self.codes.searchsorted(codes)
+
+    def holds(self, codes: np.ndarray) -> bool:
+        return np.array_equal(self.codes.take(self.places(codes), mode="clip"), codes)
+
+    def reachable_from(self, seeds: np.ndarray) -> "Chain":
+        from scipy.sparse.csgraph import breadth_first_order
+
+        size, onward = len(self.codes), self.transitions.onward
+        actions = onward.shape[0] // size
+        targets = np.concatenate([onward.indices, self.places(seeds)])
+        graph = sparse(np.ones(len(targets)), targets, np.append(onward.indptr[::actions], len(targets)), size + 1)
+        kept = np.sort(breadth_first_order(graph, size, return_predecessors=False)[1:])
+        if len(kept) == size:
+            return self
+        rows = (kept[:, None] * actions + np.arange(actions)).ravel()
+        codes = self.codes[kept]
+        return Chain(
+            codes, self.transitions.mapped(lambda item: item[rows]).onto(kept), np.intersect1d(self.fringe, codes)
+        )
+
+
+def explore(
+    program: Program,
+    seeds: np.ndarray,
+    depth: int,
+    budget: Budget,
+    conditions: tuple[Condition, ...] = (),
+    tracked: bool = False,
+) -> Chain:
+    """A chain that is right for ``depth`` steps from ``seeds``. It may hold further states."""
+    key = ("chain", conditions, tracked)
+    known = program.cache.get(key)
+    if known and known.holds(seeds) and (not len(known.fringe) or _served(program, key, seeds) >= depth):
+        return known
+    search = _Search(program, budget, conditions, tracked)
+    program.cache[key] = chain = search.run(seeds, depth)
+    program.cache[key, "from"] = seeds.tobytes(), depth
+    return chain
+
+
+def _served(program: Program, key: Any, seeds: np.ndarray) -> int:
+    start, depth = program.cache[key, "from"]
+    return depth if start == seeds.tobytes() else 0
+
+
+class _Search:
+    def __init__(self, program: Program, budget: Budget, conditions: tuple[Condition, ...], tracked: bool) -> None:
+        self.program, self.budget, self.options = program, budget, (conditions, tracked)
+        self.size, self.actions = Codes(program.state).size, free_actions(program).size
+        self.marked = np.zeros(self.size, bool) if self.size <= 2**28 else None
+        self.listed: set[int] = set()
+
+    def unseen(self, codes: np.ndarray) -> np.ndarray:
+        if self.marked is None:
+            fresh = set(codes.tolist()) - self.listed
+            self.listed |= fresh
+            return np.array(sorted(fresh), np.int64)
+        new = np.sort(codes[~self.marked[codes]]).astype(np.int64)
+        self.marked[new] = True
+        return new[np.diff(new, prepend=-1) > 0]
+
+    def run(self, seeds: np.ndarray, depth: int) -> Chain:
+        budget, frontier, parts = self.budget, self.unseen(seeds), []
+        levels: list[np.ndarray] = []
+        before, states, per_state, may_list_all = budget.spent, 0, 1.0, True
+        with progress("Finding reachable states") as advance:
+            while len(frontier) and len(levels) < depth:
+                # Once the search has cost a fair share of listing every state at once, that is the better buy.
+                if may_list_all and per_state * self.size <= min(4 * (budget.spent - before) + 2048, budget.cases / 2):
+                    if whole := self.whole():
+                        return whole
+                    may_list_all = False
+                budget.require(
+                    CASES_PER_LEVEL + per_state * len(frontier),
+                    f"following {states + len(frontier):,} reachable states",
+                )
+                spent = budget.spent
+                levels.append(frontier)
+                parts.append(tabulate(self.program, frontier, budget, *self.options))
+                states, per_state = states + len(frontier), (budget.spent - spent) / len(frontier)
+                budget.spent += CASES_PER_LEVEL + 3 * len(frontier)
+                advance(len(frontier))
+                frontier = self.unseen(parts[-1].onward.indices)
+        rows = len(frontier) * self.actions
+        parts.append(parts[0].mapped(lambda _: np.zeros(rows), lambda _: csr_array((rows, self.size))))
+        codes = np.concatenate([*levels, frontier])
+        order = np.argsort(codes)
+        sorted_rows = (order[:, None] * self.actions + np.arange(self.actions)).ravel()
+        codes = codes[order]
+        return Chain(codes, stack(parts).onto(codes).mapped(lambda item: item[sorted_rows]), frontier)
+
+    def whole(self) -> Chain | None:
+        """Every declared state, unless a mechanism fails on one: that is no error where the state is never reached."""
+        codes, trial = np.arange(self.size), Budget(self.budget.cases / 2, self.budget.threads)
+        try:
+            return Chain(codes, tabulate(self.program, codes, trial, *self.options), codes[:0])
+        except (MechanismError, NotEnumerable):
+            return None

@@ -1,0 +1,170 @@
+"""A whole program as one graph of machine operations: functions, draws and checks together."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from causal_rl.engine import noise
+from causal_rl.engine.tracing import Graph, Node, Untraceable, trace
+from causal_rl.engine.tracing.arithmetic import Arithmetic
+from causal_rl.engine.tracing.expressions import ANY_INTEGER, loose_bounds
+from causal_rl.errors import MechanismError
+from causal_rl.scm.distributions import Binomial, Categorical, Count, Listed
+from causal_rl.scm.domains import LARGEST_INTEGER, Domain, Number
+from causal_rl.scm.mechanisms import Mechanism
+from causal_rl.scm.outcomes import Outcomes
+from causal_rl.scm.programs import Program
+from causal_rl.scm.scipy_laws import ScipyLaw
+from causal_rl.scm.variables import Variable
+
+FEW_OUTCOMES = 12
+MOST_LAWS, MOST_OUTCOMES = 2**15, 2**24
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """``values`` has a node for each input and each variable. Where ``fault`` is true, none of them can be trusted."""
+
+    graph: Graph
+    values: dict[str, Node]
+    fault: Node
+
+
+def lower(program: Program, variables: tuple[Variable, ...], fast: bool) -> Lowered | None:
+    """None if some variable has to run in Python."""
+    lowering = _Lowering(program, Graph(fast))
+    try:
+        for variable in variables:
+            lowering.values[variable.name] = lowering.in_domain(lowering.draw(variable), variable.domain)
+    except Untraceable:
+        return None
+    return Lowered(lowering.graph, lowering.values, lowering.fault)
+
+
+class _Lowering(Arithmetic):
+    def __init__(self, program: Program, graph: Graph) -> None:
+        super().__init__(graph)
+        self.program = program
+        self.values = {
+            name: graph.leaf(
+                "input", int if domain.integer else float, name, _bounds(domain), name in program.spread_out
+            )
+            for name, source in program.inputs.items()
+            for domain in [program.domains[source]]
+        }
+
+    def draw(self, variable: Variable) -> Node:
+        g, law = self.graph, variable.law
+        if not variable.random:
+            if any(law.mechanisms) or (variable.name == "terminated" and not self.program.can_end):
+                return self.parameters(variable)[0]
+            return self.setting(variable.evaluate({}, 0.5, None), variable.domain)
+        if isinstance(law, ScipyLaw):
+            raise Untraceable("SciPy draws it")
+        u = g.leaf("noise", float, noise.stream(variable.noise), diffuse=law.continuous)
+        if isinstance(law, Listed):
+            return self.search(law.table, self.within(self.parameters(variable)[0], (0, len(law.table.counts) - 1)), u)
+        if not law.inline and not self.has_few_outcomes(variable) and (drawn := self.tabulated(variable, u)):
+            return drawn
+        parameters = self.parameters(variable)
+        valid = self.require(g.cast(self.call(law.valid, parameters)[0], bool))
+        if law.inline or not isinstance(law, Count):
+            return self.call(law.quantile, [u, *parameters])[0]
+        safe = [g("select", valid, g.cast(node, float), 0.0) for node in parameters]
+        if isinstance(law, Binomial):
+            most = parameters[0].bounds[1] if parameters[0].kind is not float else 2**31
+            return g.custom("binomial", (u, *safe), int, (0, max(most, 0)))
+        return g.custom("poisson", (u, *safe), int, (0, 2**31))
+
+    def setting(self, value: Number, domain: Domain | None) -> Node:
+        """A constant that is passed at run time, so that a sweep over it shares one kernel."""
+        if type(value) is int and abs(value) > LARGEST_INTEGER:
+            raise Untraceable("it is an integer beyond 2^53")
+        return self.graph.leaf("setting", type(value), value, _bounds(domain) if domain else loose_bounds(value))
+
+    def parameters(self, variable: Variable) -> list[Any]:
+        g, vector, found = self.graph, variable.law.vector, []
+        for item in variable.law.parameters:
+            if not isinstance(item, Mechanism):
+                nodes = [g.constant(number) for number in (item if vector else [item])]
+            elif item.batched:
+                raise Untraceable("it is batched")
+            else:
+                arguments = [
+                    self.values[name] if name in self.values else self.program.params[name] for name in item.reads
+                ]
+                nodes = self.call(item.fn, arguments, vector)
+            found.append(tuple(g.cast(node, float) for node in nodes) if vector else self.numeric(nodes[0]))
+        return found
+
+    def call(self, function: Any, arguments: list[Any], vector: bool = False) -> list[Node]:
+        traced = trace(self.graph, function, arguments, vector)
+        self.require(self.graph("not", traced.fault))
+        return traced.values
+
+    def has_few_outcomes(self, variable: Variable) -> bool:
+        fault = self.fault
+        try:
+            return isinstance(variable.law, Categorical) and len(self.parameters(variable)[0]) <= FEW_OUTCOMES
+        except Untraceable:
+            return False
+        finally:
+            self.fault = fault
+
+    def tabulated(self, variable: Variable, u: Node) -> Node | None:
+        """Draw from a table that has a law for every setting of the parents, if they have few settings."""
+        g, law = self.graph, variable.law
+        parents = {name: self.values[name] for name in variable.parents if name in self.values}
+        if any(node.kind is not int for node in parents.values()) or any(item.batched for item in law.mechanisms):
+            return None
+        ranges = [range(node.bounds[0], node.bounds[1] + 1) for node in parents.values()]
+        if math.prod(map(len, ranges)) > MOST_LAWS:
+            return None
+        found: dict[int, list[Any]] = {}
+        for index, setting in enumerate(itertools.product(*ranges)):
+            try:
+                found[index] = variable.parameters(
+                    {**self.program.params, **dict(zip(parents, setting, strict=True))}, None
+                )
+            except MechanismError:  # No episode may ever come here. One that does is flagged.
+                continue
+            if len(found) == 1 and law.width(*found[index]) * math.prod(map(len, ranges)) > MOST_OUTCOMES:
+                return None
+        if len({np.shape(parameters[0]) for parameters in found.values()}) != 1:
+            return None
+        columns = [np.array(column) for column in zip(*found.values(), strict=True)]
+        if law.width(*columns) * len(found) > MOST_OUTCOMES:
+            return None
+        table, laws = law.outcomes(len(found), *columns)
+        rows = np.full(math.prod(map(len, ranges)), -1)
+        rows[list(found)] = laws
+        place = g.constant(0)
+        for node, values in zip(parents.values(), ranges, strict=True):
+            place = g("add", g("mul", place, len(values)), g("sub", node, values.start))
+        if not np.array_equal(rows, np.arange(len(rows))):
+            place = self.within(g("take", g.leaf("table", int, rows), place, bounds=(-1, 2**31)), (0, 2**31))
+        drawn = self.search(table, place, u)
+        # Params move a count's range, and the kernel should not change with them.
+        if isinstance(law, Count) and any(name not in parents for name in variable.parents):
+            drawn.bounds = (0, 2**31)
+        return drawn
+
+    def search(self, table: Outcomes, row: Node, u: Node) -> Node:
+        g, values = self.graph, table.values
+        kind, bounds = (
+            (float, ANY_INTEGER) if values.dtype.kind == "f" else (int, (int(values.min()), int(values.max())))
+        )
+        stored = values.astype(np.float64 if kind is float else np.int64, copy=False).view(np.int64)
+        tables = [
+            g.leaf("table", int, table.starts),
+            g.leaf("table", float, table.cumulative),
+            g.leaf("table", int, stored),
+        ]
+        return g.custom("search", (row, u, *tables), kind, bounds)
+
+
+def _bounds(domain: Domain) -> tuple[int, int]:
+    return (int(domain.low), int(domain.high)) if domain.integer else ANY_INTEGER

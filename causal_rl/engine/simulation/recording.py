@@ -1,0 +1,111 @@
+"""Simulations that keep values: one variable at one step, or whole episodes."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causal_rl.engine.columns import Columns
+from causal_rl.engine.simulation.estimates import over_swarms, require_founders, require_survivors
+from causal_rl.engine.simulation.swarm import History, Plan, Swarm
+from causal_rl.errors import QueryError
+from causal_rl.scm.evidence import Moment
+
+MOST_RECORDED = 2**28
+"""The most values that a rollout keeps, which is 2 GiB of them."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Weighted draws. The weights sum to one, and draws with different founders are independent."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    founders: np.ndarray
+
+
+def sample_variable(plan: Plan, name: str, moment: Moment, episodes: int, seed: int, threads: int) -> Sample:
+    plan = replace(plan, recorded=lambda stage: (name,) * (stage.moment == moment), marks=(moment,))
+    _require_room(4 * episodes)
+
+    def run(first: int, count: int) -> tuple[Moment | None, float, Sample]:
+        swarm = Swarm(plan, seed, first, count)
+        swarm.settle()
+        values = np.empty(0) if swarm.failed_at else swarm.history[moment[0], name]
+        return swarm.failed_at, swarm.log_scale, Sample(values, swarm.weights, swarm.founders + first)
+
+    results = list(over_swarms([plan], episodes, threads, run))
+    require_survivors(plan, [failure for failure, _, _ in results], episodes)
+    parts = [(log_scale, part) for failure, log_scale, part in results if not failure]
+    largest = max(log_scale for log_scale, _ in parts)
+    weights = np.concatenate([part.weights * np.exp(log_scale - largest) for log_scale, part in parts])
+    values, founders = (np.concatenate([getattr(part, field) for _, part in parts]) for field in ("values", "founders"))
+    weights /= weights.sum()
+    require_founders(plan, 1 / np.square(np.bincount(founders, weights)).sum(), episodes)
+    return Sample(values, weights, founders)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A row for each step of each episode, in order. ``start`` has a row for each episode."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    steps: Columns
+    start: Columns
+
+
+def record_episodes(plan: Plan, episodes: int, seed: int, threads: int) -> Recording:
+    plan.require_an_end()
+    model, dynamics = plan.world.model, plan.world.dynamics
+    helpers = tuple(name for name in dynamics.initial if name not in dynamics.state)
+    names = tuple(name for name in [*dynamics.state, *model.action_domains, *dynamics.step] if "(clock" not in name)
+    plan = replace(plan, recorded=lambda stage: names if stage.program.scored else helpers * (stage.step == 0))
+    _require_room(episodes * len(names) * (1 if plan.world.step(0).can_end else plan.length))
+    kept = 0
+
+    def run(first: int, count: int) -> Recording:
+        # Evidence thins out the episodes, so more are started than are wanted.
+        spare = max(8, 8192 // count) if plan.conditions else 1
+        swarm = Swarm(plan, seed, first * spare, count * spare)
+        swarm.settle(draw=count)
+        require_survivors(plan, [swarm.failed_at], count * spare)
+        if plan.conditions:
+            require_founders(plan, swarm.effective, count * spare)
+        batches: dict[str, list[tuple[int, np.ndarray, np.ndarray]]] = defaultdict(list)
+
+        def record(slots: np.ndarray, seen: History) -> None:
+            nonlocal kept
+            kept += len(slots) * len(seen)
+            _require_room(kept)
+            for (step, name), column in seen.items():
+                batches[name].append((step, slots, column))
+
+        record(np.arange(count), swarm.history)
+        swarm.finish(record)
+        lengths = np.zeros(count, np.int64)
+        for step, slots, _ in batches["reward"]:
+            lengths[slots] = step + 1
+        starts, steps = np.cumsum(lengths) - lengths, {}
+        places = np.concatenate([starts[slots] + step for step, slots, _ in batches["reward"]])
+        order = np.empty_like(places)
+        order[places] = np.arange(len(places))
+        for name in names:
+            steps[name] = np.concatenate([column for _, _, column in batches.pop(name)]).take(order)
+        return Recording(swarm.returns, lengths, steps, {name: batches[name][0][2] for name in helpers})
+
+    parts = list(over_swarms([plan], episodes, threads, run))
+    return Recording(
+        np.concatenate([part.returns for part in parts]),
+        np.concatenate([part.lengths for part in parts]),
+        {name: np.concatenate([part.steps.pop(name) for part in parts]) for name in names},
+        {name: np.concatenate([part.start[name] for part in parts]) for name in helpers},
+    )
+
+
+def _require_room(values: int) -> None:
+    if values > MOST_RECORDED:
+        raise QueryError(
+            f"This would keep more than {MOST_RECORDED:,} values in memory. Ask for fewer episodes or a shorter "
+            "horizon, or use `value`, which keeps none."
+        )

@@ -1,0 +1,133 @@
+"""Runs one step so that it agrees with the evidence, and says how much each episode then weighs.
+
+Evidence on a draw fixes it, and the weight is its probability or density. Evidence on a function of continuous noise
+is solved for that noise, and the weight is the density over the slope. Anything else keeps the episodes that agree.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from causal_rl.engine import noise
+from causal_rl.engine.columns import Columns, Evaluator, take
+from causal_rl.errors import QueryError
+from causal_rl.scm.evidence import Condition, with_predicates
+from causal_rl.scm.programs import Program
+from causal_rl.scm.variables import Variable
+
+SLIVER = 1e-20
+"""A density counts as the probability of an interval this wide, so that any point mass at the value outweighs it."""
+
+_TAILS = np.array([1e-10, 1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4])
+_GRID = np.concatenate([_TAILS, [0.5], 1 - _TAILS[::-1]])
+MOST_POINT_MASSES = 32
+
+
+class Weighing:
+    """After `run`, ``rows`` are the episodes that can agree, and ``columns`` and ``log_weights`` go with them."""
+
+    def __init__(self, program: Program, conditions: tuple[Condition, ...], trace_from: float, step: int) -> None:
+        self.program, self.conditions, self.step = with_predicates(program, conditions), conditions, step
+        self.evaluator = Evaluator(self.program, trace_from=trace_from, warn=False)
+
+    def run(self, inputs: Columns, keys: np.ndarray, wanted: Iterable[str]) -> None:
+        program = self.program
+        self.columns = {name: inputs[source] for name, source in program.inputs.items()}
+        self.keys, self.rows, self.log_weights = keys, np.arange(len(keys)), np.zeros(len(keys))
+        order = {name: place for place, name in enumerate([*program.inputs, *program.by_name])}
+        for condition in sorted(self.conditions, key=lambda condition: order[condition.name]):
+            with np.errstate(all="ignore"):
+                weights = np.broadcast_to(self._weigh(condition), len(self.rows))
+            kept = np.flatnonzero(weights > 0)
+            self.columns, self.keys, self.rows = take(self.columns, kept), self.keys[kept], self.rows[kept]
+            self.log_weights = self.log_weights[kept] + np.log(weights[kept])
+            if not len(kept):
+                return
+        self._compute(self._pending(wanted), self.columns)
+
+    def _pending(self, targets: Iterable[str]) -> list[Variable]:
+        return [variable for variable in self.program.needed(targets) if variable.name not in self.columns]
+
+    def _noise(self, variable: Variable) -> np.ndarray | None:
+        return noise.draw(self.keys, variable.noise, self.step) if variable.random else None
+
+    def _compute(self, variables: Iterable[Variable], columns: Columns) -> Columns:
+        for variable in variables:
+            columns[variable.name] = self.evaluator.draw(
+                variable, columns, len(self.keys), self._noise(variable), self.step
+            )
+        return columns
+
+    def _weigh(self, condition: Condition) -> np.ndarray:
+        name, size = condition.name, len(self.keys)
+        if name in self.columns:
+            return condition.holds(self.columns[name]).astype(float)
+        *ancestors, variable = self._pending([name])
+        if variable.random:
+            self._compute(ancestors, self.columns)
+            density = variable.law.density(
+                condition.value, *self.evaluator.parameters(variable, self.columns, size, self.step)
+            )
+            whole = not variable.law.continuous and condition.value % 1 == 0 and not variable.domain
+            self.columns[name] = np.full(size, int(condition.value) if whole else condition.value)
+            return np.where(np.isinf(density), 1.0, density * SLIVER) if variable.law.continuous else density
+        natural = self._compute([*ancestors, variable], dict(self.columns))
+        pivots = [item for item in reversed(ancestors) if item.law.continuous]
+        values = natural[name]
+        if pivots and values.dtype.kind == "f" and len(np.unique(values)) > min(MOST_POINT_MASSES, size // 2):
+            for pivot in pivots:
+                if (weights := self._invert(condition, pivot, [*ancestors, variable], natural)) is not None:
+                    return weights
+            raise QueryError(
+                f"The evidence {condition.label} at step {self.step} cannot be solved for its noise: `{name}` must "
+                f"rise or fall steadily with one continuous draw of its step. Give a range instead, as in "
+                f'{{"{name}": lambda x: abs(x - {condition.value:g}) < 0.01}}.'
+            )
+        self.columns = natural
+        return condition.holds(values).astype(float)
+
+    def _invert(
+        self, condition: Condition, pivot: Variable, pending: list[Variable], natural: Columns
+    ) -> np.ndarray | None:
+        """Move ``pivot`` until the last of ``pending`` has the observed value. None if that could miss a root."""
+        size, evaluator, moved = len(self.keys), self.evaluator, {pivot.name}
+        for variable in pending:
+            if moved.intersection(variable.parents):
+                moved.add(variable.name)
+        *between, target = [variable for variable in pending if variable.name in moved and variable is not pivot]
+
+        def gap(value: np.ndarray) -> np.ndarray:
+            columns = self._compute(between, natural | {pivot.name: value})
+            return evaluator.unchecked(target, columns, size, None, self.step) - condition.value
+
+        grid = np.array([evaluator.unchecked(pivot, natural, size, np.full(size, u), self.step) for u in _GRID])
+        gaps = np.array([gap(value) for value in grid])
+        rises = np.diff(gaps, axis=0)
+        nudge = 1e-5 * (grid[-5] - grid[4])
+        drawn = natural[pivot.name]
+        flat = gap(drawn + nudge) == gap(drawn - nudge)
+        steady = (rises >= 0).all(axis=0) | (rises <= 0).all(axis=0)
+        if not steady.all() or len(np.unique(natural[target.name][flat])) > MOST_POINT_MASSES:
+            return None
+        root = _bisect(gap, grid[0], grid[-1], np.sign(gaps[-1] - gaps[0]))
+        left, right = np.abs(gap(root - nudge)) / nudge, np.abs(gap(root + nudge)) / nudge
+        smooth = (
+            (gaps[0] * gaps[-1] < 0)
+            & (left < 100 * right)
+            & (right < 100 * left)
+            & (np.abs(gap(root)) < 1e-3 * nudge * left)
+        )
+        density = pivot.law.density(root, *evaluator.parameters(pivot, natural, size, self.step)) * 2 / (left + right)
+        point_mass = flat & condition.holds(natural[target.name])
+        solved = smooth & ~point_mass
+        self.columns = self._compute(between, natural | {pivot.name: np.where(solved, root, drawn)})
+        self.columns[target.name] = np.full(size, float(condition.value))
+        return np.where(solved, density * SLIVER, point_mass)
+
+
+def _bisect(gap: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray, sign: np.ndarray) -> np.ndarray:
+    for _ in range(56):
+        middle = (low + high) / 2
+        below = sign * gap(middle) < 0
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return (low + high) / 2

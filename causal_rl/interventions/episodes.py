@@ -1,0 +1,115 @@
+"""Whole episodes, with every variable kept."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from causal_rl.engine.noise import as_seed
+from causal_rl.engine.simulation.recording import Recording, record_episodes
+from causal_rl.engine.simulation.runner import Engine
+from causal_rl.engine.threads import thread_count
+from causal_rl.errors import QueryError, suggestion
+from causal_rl.interventions.questions import Question
+from causal_rl.scm.domains import as_count
+from causal_rl.scm.model import CausalMDP, require_model
+from causal_rl.scm.timed import DoLike, GivenLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """Simulated episodes. ``episodes["x"]`` is a variable at every step of each, end to end."""
+
+    model: CausalMDP = field(repr=False)
+    _recording: Recording
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Each episode's discounted return."""
+        return self._recording.returns
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self._recording.lengths
+
+    def to_frame(self, hidden: bool = True) -> "pd.DataFrame":
+        """A row for each step. Without ``hidden``, only what an agent could have logged."""
+        import pandas as pd
+
+        model, columns = self.model, self._recording.steps
+        steps = np.arange(self.lengths.sum()) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+        columns = columns | {name: np.repeat(column, self.lengths) for name, column in self._recording.start.items()}
+        if not hidden:
+            following = [f"next_{name}" for name in model.observe if name in model.state]
+            columns = {
+                name: columns[name] for name in [*model.observe, *model.action, "reward", *following, "terminated"]
+            }
+        index = {
+            unused("episode", columns): np.repeat(np.arange(len(self)), self.lengths),
+            unused("step", columns): steps,
+        }
+        return pd.DataFrame(index | columns | {"terminated": columns["terminated"].astype(bool)})
+
+    def plot(self, variables: Collection[str] | None = None, episodes: int = 20) -> "Figure":
+        """The first few episodes over time: by default their state, actions and reward."""
+        from causal_rl.plots import plot_series
+
+        names = (
+            [variables]
+            if isinstance(variables, str)
+            else variables or [*self.model.state, *self.model.action, "reward"]
+        )
+        ends = np.cumsum(self.lengths[:episodes])
+        return plot_series({name: np.split(self[name], ends)[:-1] for name in names})
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._recording.steps:
+            raise QueryError(f"`{name}` is not a variable of a step. {suggestion(name, self._recording.steps)}")
+        return self._recording.steps[name]
+
+    __iter__ = None
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def __repr__(self) -> str:
+        return f"Episodes({len(self):,} episodes, {self.lengths.sum():,} steps, mean return {self.returns.mean():.6g})"
+
+
+def rollout(
+    model: CausalMDP,
+    policy: Any,
+    *,
+    episodes: int = 1,
+    do: DoLike = None,
+    given: GivenLike = None,
+    horizon: int | None = None,
+    discount: float | None = None,
+    seed: int | None = 0,
+    threads: int | None = None,
+    engine: Engine = "auto",
+) -> Episodes:
+    """Simulate ``episodes``, each until it terminates or meets the horizon or the model's time limit.
+
+    With none of those, an episode lasts until the discount has made its rewards negligible. The same seed gives the
+    same noise under any ``do``. Under ``given``, episodes are drawn by their weights, so some may share a beginning.
+    """
+    limits = [require_model(model).horizon if horizon is None else as_count(horizon, "horizon", 1), model.time_limit]
+    horizon = min((limit for limit in limits if limit), default=None)
+    question = Question.of(model, policy, do, given, horizon, discount)
+    plan = question.plan(engine)
+    if horizon is None and question.discount < 1:
+        plan = replace(plan, horizon=max(plan.length, plan.last[0] + 1))
+    return Episodes(
+        model, record_episodes(plan, as_count(episodes, "episodes", 1), as_seed(seed), thread_count(threads))
+    )
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """A bookkeeping column's name, which gives way to a variable's."""
+    return unused(f"{name}_", taken) if name in taken else name

@@ -1,0 +1,116 @@
+"""The value of a policy under interventions and evidence, and the effect of an intervention."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from causal_rl.engine.exact.evaluation import exact_value
+from causal_rl.engine.exact.transitions import Budget
+from causal_rl.engine.noise import as_seed
+from causal_rl.engine.simulation.estimates import mean_return
+from causal_rl.engine.simulation.runner import Engine, as_engine
+from causal_rl.interventions.questions import EPISODES, Method, Question, answer
+from causal_rl.scm.domains import as_count
+from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.timed import DoLike, GivenLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Value:
+    """An expected return. An ``exact`` one is within ``error_bound`` of the truth; a simulated one has a ``stderr``."""
+
+    mean: float
+    stderr: float = 0.0
+    exact: bool = True
+    error_bound: float | None = None
+    episodes: int | None = None
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The error bound around an exact value, or a 95% confidence interval around a simulated one."""
+        reach = self.error_bound or 1.959964 * self.stderr
+        return self.mean - reach, self.mean + reach
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame([asdict(self)])
+
+    def __float__(self) -> float:
+        return self.mean
+
+    def __format__(self, spec: str) -> str:
+        return format(self.mean, spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        if self.exact:
+            return f"Value({self.mean:.8g}, exact)"
+        return f"Value({self.mean:.6g} ± {self.stderr:.2g}, from {self.episodes:,} episodes)"
+
+
+def value(
+    model: CausalMDP,
+    policy: Any,
+    *,
+    do: DoLike = None,
+    given: GivenLike = None,
+    horizon: int | None = None,
+    discount: float | None = None,
+    method: Method = "auto",
+    episodes: int = EPISODES,
+    seed: int | None = 0,
+    threads: int | None = None,
+    engine: Engine = "auto",
+) -> Value:
+    """E[Σ γᵗ rₜ | do, given] under ``policy``, with the return counted from step 0.
+
+    ``given`` is evidence in the intervened model. ``horizon`` and ``discount`` replace the model's own. ``"auto"`` is
+    exact where the model is finite and small enough, and otherwise simulates ``episodes``. Neither ``threads`` nor
+    ``engine`` changes the answer.
+    """
+    return _contrast(
+        [Question.of(model, policy, do, given, horizon, discount)], method, episodes, seed, threads, engine
+    )
+
+
+def effect(
+    model: CausalMDP,
+    policy: Any,
+    *,
+    do: DoLike,
+    versus: DoLike = None,
+    given: GivenLike = None,
+    horizon: int | None = None,
+    discount: float | None = None,
+    method: Method = "auto",
+    episodes: int = EPISODES,
+    seed: int | None = 0,
+    threads: int | None = None,
+    engine: Engine = "auto",
+) -> Value:
+    """The `value` under ``do``, less that under ``versus``, which by default is no intervention.
+
+    Simulated worlds share their noise, so the error is that of a paired difference. ``given`` holds in both worlds.
+    """
+    questions = [Question.of(model, policy, side, given, horizon, discount) for side in (do, versus)]
+    return _contrast(questions, method, episodes, seed, threads, engine)
+
+
+def _contrast(
+    questions: list[Question], method: Method, episodes: int, seed: int | None, threads: int | None, engine: Engine
+) -> Value:
+    episodes, number, engine = as_count(episodes, "episodes", 2), as_seed(seed), as_engine(engine)
+
+    def exactly(budget: Budget) -> Value:
+        results = [exact_value(item.world, item.evidence, item.horizon, item.discount, budget) for item in questions]
+        return Value(
+            results[0][0] - sum(mean for mean, _ in results[1:]), error_bound=sum(bound for _, bound in results)
+        )
+
+    def by_simulation(threads: int) -> Value:
+        mean, stderr = mean_return([item.plan(engine) for item in questions], episodes, number, threads)
+        return Value(mean, stderr, exact=False, episodes=episodes)
+
+    return answer(method, threads, exactly, by_simulation)

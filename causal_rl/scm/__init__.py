@@ -1,0 +1,1 @@
+"""What a model is: variables, distributions, policies, interventions and the graph."""

@@ -1,0 +1,239 @@
+"""Policies: the mechanisms of the action variables, in each of the forms that users have them."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete, Space
+
+from causal_rl.errors import ModelError, listing, suggestion
+from causal_rl.scm.capture import capture
+from causal_rl.scm.distributions import SUM_TOLERANCE, Categorical, Distribution
+from causal_rl.scm.domains import Domain
+from causal_rl.scm.mechanisms import Mechanism, is_torch_module
+from causal_rl.scm.scipy_laws import is_scipy_law
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """A policy with finite memory: extra state variables, declared as a model's are.
+
+    ``action`` is any other kind of policy, and may read the memory. ``initial`` starts each memory variable ``m``,
+    and ``step`` gives its ``next_m``. Both may read the model's variables, and hold helpers of their own.
+    """
+
+    action: Any
+    memory: Mapping[str, Space] = field(default_factory=dict)
+    initial: Mapping[str, Any] = field(default_factory=dict)
+    step: Mapping[str, Any] = field(default_factory=dict)
+
+
+class TablePolicy:
+    """A deterministic policy, as a table with an axis for each variable that it reads.
+
+    ``levels`` gives the values along each axis. A ``timed`` table has the step as its first axis, and its last row
+    holds from then on. Call the policy with the variables' values, by name or in order, to get the action.
+    """
+
+    def __init__(self, levels: Mapping[str, Sequence[Any]], tables: Mapping[str, np.ndarray], timed: bool) -> None:
+        self.levels, self.timed = dict(levels), timed
+        self.tables = {action: capture(table) for action, table in tables.items()}
+
+    def __call__(self, *values: Any, step: int = 0, **named: Any) -> Any:
+        if len(values) == 1 and np.ndim(values[0]) == 1:
+            values = tuple(values[0])
+        seen = dict(zip(self.levels, values, strict=False)) | named
+        if set(seen) != set(self.levels) or len(values) > len(self.levels):
+            raise ModelError(f"This policy reads {listing(self.levels)}. Pass a value for each.")
+        ordered = [step] * self.timed + [np.asarray(seen[name]).item() for name in self.levels]
+        actions = {action: self._reader(table)(*ordered).item() for action, table in self.tables.items()}
+        return actions if len(actions) > 1 else actions.popitem()[1]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        tables = list(self.tables.values())
+        return np.array(tables[0] if len(tables) == 1 else np.stack(tables, axis=-1), dtype=dtype)
+
+    def declared(self) -> Policy:
+        last = len(next(iter(self.tables.values()))) - 1
+        clock = f"(clock to {last})"
+        parents = [clock] * self.timed + list(self.levels)
+        action = {name: Mechanism(self._reader(table), parents) for name, table in self.tables.items()}
+        if not self.timed:
+            return Policy(action)
+        tick = Mechanism(lambda step: min(step + 1, last), [clock])
+        return Policy(action, {clock: Discrete(last + 1)}, {clock: 0}, {f"next_{clock}": tick})
+
+    def _reader(self, table: np.ndarray) -> Callable[..., Any]:
+        if not self.timed:
+            return _reader(table, list(self.levels.values()))
+        read, last = _reader(table, [range(len(table)), *self.levels.values()]), len(table) - 1
+        return lambda step, *values: read(min(step, last), *values)
+
+    def __repr__(self) -> str:
+        return f"TablePolicy({', '.join(['step'] * self.timed + list(self.levels))} -> {', '.join(self.tables)})"
+
+
+def _reader(table: np.ndarray, levels: list[Sequence[Any]]) -> Callable[..., Any]:
+    """A function that looks ``table`` up. It is plain Python, so that it compiles like any other mechanism."""
+    axes = [(axis[0], axis[-1], None if isinstance(axis, range) else tuple(axis)) for axis in levels]
+
+    def place(value: Any, first: Any, last: Any, listed: tuple[Any, ...] | None) -> Any:
+        if not (first <= value) & (value <= last) or (listed is None and value != int(value)):
+            raise IndexError(f"the policy's table covers {first}..{last}")
+        return int(value) - first if listed is None else listed.index(value)
+
+    return lambda *values: table[tuple(place(value, *axis) for value, axis in zip(values, axes, strict=True))]
+
+
+def unwrap(policy: Any) -> Any:
+    """The policy itself, if this is a solver's or a learner's result."""
+    while hasattr(policy, "policy") and not callable(policy):
+        policy = policy.policy
+    return policy
+
+
+def as_policy(
+    policy: Any, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None], known: Collection[str]
+) -> Policy:
+    """Any kind of policy as a `Policy` whose ``action`` holds a declaration for each action variable."""
+    policy = unwrap(policy)
+    if isinstance(policy, TablePolicy):
+        policy = policy.declared()
+    if isinstance(policy, Policy):
+        own = policy
+        inner = as_policy(own.action, actions, observed, [*known, *own.memory, *own.step])
+        parts = ({**getattr(own, part), **getattr(inner, part)} for part in ("memory", "initial", "step"))
+        return Policy(inner.action, *parts)
+    if isinstance(policy, Mapping) and policy and all(isinstance(key, str) for key in policy):
+        return _action_by_action(policy, actions, observed, known)
+    if isinstance(policy, Mapping):
+        policy = Mechanism(_dictionary_reader(dict(policy)), list(observed))
+    elif is_torch_module(policy):
+        policy = Mechanism(policy, list(observed))
+    elif isinstance(policy, list | tuple) or (hasattr(policy, "shape") and policy.shape):
+        return _from_array(np.asarray(policy), actions, observed)
+    elif isinstance(policy, Distribution) or is_scipy_law(policy) or not callable(policy):
+        if not isinstance(policy, Mechanism):
+            if len(actions) > 1:
+                raise ModelError(
+                    f"The actions are {listing(actions)}. Give the policy as a dict, with an entry for each."
+                )
+            return Policy(dict.fromkeys(actions, policy))
+    return Policy(_from_function(policy, actions, observed, known))
+
+
+def _dictionary_reader(table: dict[Any, Any]) -> Callable[..., Any]:
+    tuples = isinstance(next(iter(table), None), tuple)
+    return lambda *values: table[values if tuples else values[0]]
+
+
+def _action_by_action(
+    policy: Mapping[str, Any], actions: Mapping[str, Domain], observed: Mapping[str, Any], known: Collection[str]
+) -> Policy:
+    for name in policy.keys() - actions.keys():
+        raise ModelError(f"The policy sets `{name}`, which is not an action. {suggestion(name, actions)}")
+    if missing := [name for name in actions if name not in policy]:
+        raise ModelError(f"The policy does not set {listing(missing)}. Give it an entry for each action.")
+    parts = [as_policy(policy[name], {name: domain}, observed, known) for name, domain in actions.items()]
+    fields = ("action", "memory", "initial", "step")
+    return Policy(*({key: item for part in parts for key, item in getattr(part, name).items()} for name in fields))
+
+
+def _from_array(table: np.ndarray, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None]) -> Policy:
+    """Actions with an axis for each observed variable, or probabilities with a further axis for the action."""
+    if table.dtype.kind not in "biuf":
+        raise ModelError(f"A policy table holds numbers, not {table.dtype}.")
+    if continuous := [name for name, domain in observed.items() if domain and not domain.integer]:
+        raise ModelError(f"A table cannot be the policy, because {listing(continuous)} is continuous. Use a function.")
+    sizes = [*table.shape, *[0] * len(observed)]
+    levels: list[Sequence[Any]] = [
+        range(int(domain.low), int(domain.high) + 1) if domain else range(size)
+        for domain, size in zip(observed.values(), sizes, strict=False)
+    ]
+    shape, (name, domain) = tuple(map(len, levels)), next(iter(actions.items()))
+    read = Mechanism(_reader(table, levels), list(observed)) if table.shape[: len(shape)] == shape else None
+    if read and len(actions) == 1 and table.shape == shape:
+        return Policy({name: read})
+    if read and len(actions) == 1 and domain.integer and table.shape == (*shape, domain.size):
+        if not _are_probabilities(table):
+            raise ModelError(
+                f"The policy's table has a column for each value of `{name}`, so its rows must be probabilities that "
+                "sum to 1. If it holds Q-values, pass table.argmax(-1)."
+            )
+        return Policy({name: Categorical(read, int(domain.low))})
+    if read and len(actions) > 1 and table.shape == (*shape, len(actions)):
+        return Policy(_split(read, actions))
+    wider = f"{(*shape, len(actions))}" if len(actions) > 1 else f"{shape}"
+    mixed = f", or {(*shape, domain.size)} for probabilities" if len(actions) == 1 and domain.integer else ""
+    raise ModelError(
+        f"The policy's table has shape {table.shape}. With an axis for each of {listing(observed)}, "
+        f"it must be {wider}{mixed}."
+    )
+
+
+def _are_probabilities(rows: np.ndarray) -> bool:
+    return bool(rows.min() >= 0 and np.abs(rows.sum(axis=-1, dtype=float) - 1).max() <= SUM_TOLERANCE)
+
+
+def _from_function(
+    policy: Any, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None], known: Collection[str]
+) -> dict[str, Any]:
+    mechanism = policy if isinstance(policy, Mechanism) else Mechanism(policy)
+    name, domain = next(iter(actions.items()))
+    if len(actions) == 1 and not (mechanism.batched and domain.integer):
+        return {name: mechanism}
+    try:
+        mechanism = mechanism.captured(known)
+    except ModelError as error:
+        raise ModelError(f"The policy {error}") from None
+    if len(actions) > 1:
+        return _split(mechanism, actions)
+    scores = _probe(mechanism, observed)
+    if scores is None or scores.ndim < 2 or scores.shape[1] == 1:
+        return {name: mechanism}
+    if scores.shape[1:] != (domain.size,):
+        raise ModelError(f"The policy gives {scores.shape[1]} scores, but `{name}` has {domain.size} values.")
+    if _are_probabilities(scores):
+        return {name: Categorical(mechanism, int(domain.low))}
+    score, low = mechanism.fn, domain.low
+    return {name: Mechanism(lambda *columns: low + _best(np.asarray(score(*columns))), mechanism.reads, True)}
+
+
+def _best(scores: np.ndarray) -> np.ndarray:
+    unusable = np.isnan(scores).any(axis=1)
+    return np.where(unusable, math.nan, scores.argmax(axis=1)) if unusable.any() else scores.argmax(axis=1)
+
+
+def _probe(mechanism: Mechanism, observed: Mapping[str, Domain | None]) -> np.ndarray | None:
+    """A batched policy's output on a few inputs, to see what form it has. If it fails, running it will say why."""
+    columns: list[np.ndarray] = []
+    for parent in mechanism.reads:
+        domain = observed.get(parent) or Domain(True, 0, 1)
+        middle = min(max(0, domain.low), domain.high)
+        columns.append(np.linspace(max(domain.low, middle - 9), min(domain.high, middle + 9), 7).astype(domain.dtype))
+    try:
+        return np.asarray(mechanism.fn(*columns))
+    except Exception:
+        return None
+
+
+def _split(mechanism: Mechanism, actions: Collection[str]) -> dict[str, Any]:
+    """One mechanism for each action, from a function that returns them all: in order, or as a dict."""
+    fn, batched, count = mechanism.fn, mechanism.batched, len(actions)
+
+    def part(index: int, name: str) -> Callable[..., Any]:
+        def action(*values: Any) -> Any:
+            chosen = fn(*values)
+            if type(chosen) is dict:
+                return chosen[name]
+            if batched and type(chosen) not in (list, tuple):
+                chosen = np.asarray(chosen).T
+            if len(chosen) != count:
+                raise ValueError(f"the policy must return {count} actions")
+            return chosen[index]
+
+        return action
+
+    return {name: Mechanism(part(index, name), mechanism.reads, batched) for index, name in enumerate(actions)}

@@ -1,0 +1,176 @@
+"""A model, a policy and interventions together: which program runs at which step."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from causal_rl.errors import ModelError
+from causal_rl.scm.agents import Agent, declare_agent
+from causal_rl.scm.dynamics import in_causal_order
+from causal_rl.scm.fingerprint import Fingerprint
+from causal_rl.scm.overrides import natural, resolve
+from causal_rl.scm.policies import unwrap
+from causal_rl.scm.programs import Program, spread_out
+from causal_rl.scm.timed import ALWAYS, FOREVER, Do, DoLike
+from causal_rl.scm.variables import Variable
+
+if TYPE_CHECKING:
+    from causal_rl.scm.model import CausalMDP
+
+T = TypeVar("T")
+
+FREE: Any = object()
+"""In place of a policy: the actions are inputs, which the caller supplies."""
+
+
+class Memo:
+    """A model's recently used policies, interventions and programs, within a budget of memory."""
+
+    MOST_ENTRIES, MOST_BYTES = 512, 2**29
+
+    def __init__(self, model: "CausalMDP") -> None:
+        dynamics = model.dynamics
+        variables = [*dynamics.initial.values(), *dynamics.step.values(), *(item.variable for item in model.overrides)]
+        self._live: list[Any] = [item for variable in variables for item in variable.law.mechanisms if item.key.live]
+        self._live += [value for value in model.params.values() if Fingerprint(value).live]
+        self._version = Fingerprint(self._live)
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def refresh(self) -> None:
+        """Forget everything if a class or a module that the model reads has changed."""
+        if self._live and (version := Fingerprint(self._live)) != self._version:
+            with self._lock:
+                self._version = version
+                self._entries.clear()
+
+    def recall(self, key: Hashable, make: Callable[..., T], *arguments: Any) -> T:
+        with self._lock:
+            if key not in self._entries:
+                made = make(*arguments)
+                sizes = [getattr(item, "nbytes", 0) for item in self._entries.values()]
+                while len(sizes) >= self.MOST_ENTRIES or sum(sizes) > self.MOST_BYTES:
+                    self._entries.popitem(last=False)
+                    del sizes[0]
+                self._entries[key] = made
+            self._entries.move_to_end(key)
+            return self._entries[key]
+
+
+class World:
+    """Step t is its `arrival`, which settles the state, followed by its `step`."""
+
+    def __init__(self, model: "CausalMDP", policy: Any = FREE, do: DoLike = None) -> None:
+        if policy is None:
+            raise ModelError("There is no policy. Pass a function, a distribution, a constant, a table or a solution.")
+        model.memo.refresh()
+        self.model, self.do = model, Do.listed(do)
+        self.overrides = resolve(model, self.do, model.overrides)
+        self.agent: Agent | None = None
+        self.dynamics = model.dynamics
+        if policy is not FREE:
+            policy = unwrap(policy)
+            self.agent = model.memo.recall(Fingerprint(policy), declare_agent, model, policy, model.action_domains)
+        self._memories = tuple(override.variable for override in self.overrides if override.memory.names)
+        for owner in [self.agent, *self.overrides]:
+            if owner and owner.memory.names:
+                self.dynamics |= owner.memory
+        self._programs: dict[Hashable, Program] = {}
+
+    @property
+    def start(self) -> Program:
+        return self._program("start", 0)
+
+    def arrival(self, step: int) -> Program:
+        """Draws the start at step 0. Later, it applies the interventions on the state."""
+        return self._program("arrival" if step else "start", step)
+
+    def step(self, step: int) -> Program:
+        return self._program("step", step)
+
+    def whole_step(self, step: int) -> Program:
+        """The arrival, unless it is the start, and the step as one program."""
+        return self._program("whole" if step and self.sets_state(step) else "step", step)
+
+    def sets_state(self, step: int) -> bool:
+        return any(step in item.do.steps and item.name in self.dynamics.state for item in self.overrides)
+
+    @property
+    def settles(self) -> int:
+        """The step from which every step is the same."""
+        ends = [
+            int(item.name in self.dynamics.state) if item.do.at is ALWAYS else item.do.steps[-1] + 1
+            for item in self.overrides
+        ]
+        return max(ends, default=0)
+
+    def next_change(self, step: int) -> int:
+        """The first step after this one that has other interventions."""
+        changes = [FOREVER]
+        for override in self.overrides:
+            steps = override.do.steps
+            if step in steps:
+                starts_only = step == 0 and override.name in self.dynamics.initial
+                changes.append(steps.stop if steps.step == 1 and not starts_only else step + 1)
+            elif step < steps[-1]:
+                changes.append(steps[max(0, (step - steps.start) // steps.step + 1)])
+        return min(changes)
+
+    def check(self) -> None:
+        """Build the programs at which interventions begin and end, so that a cycle is found now."""
+        edges = {0, *(edge for item in self.overrides for edge in (item.do.steps[0], item.do.steps[-1] + 1, 1))}
+        for step in sorted(edges):
+            self.arrival(step), self.step(step)
+
+    def _program(self, kind: str, step: int) -> Program:
+        dynamics = self.dynamics
+        scopes: dict[str, list[Mapping[str, Any]]] = {
+            "start": [dynamics.initial],
+            "arrival": [dynamics.state],
+            "step": [dynamics.step, self.model.action_domains],
+        }
+        scope = scopes["arrival"] + scopes["step"] if kind == "whole" else scopes[kind]
+        active = tuple(
+            item.variable
+            for item in self.overrides
+            if step in item.do.steps and any(item.name in part for part in scope)
+        )
+        key = (kind, self.agent, self._memories, active)
+        if key not in self._programs:
+            self._programs[key] = self.model.memo.recall(key, self._build, kind, {item.name: item for item in active})
+        return self._programs[key]
+
+    def _build(self, kind: str, forced: Mapping[str, Variable]) -> Program:
+        dynamics, actions = self.dynamics, self.model.action_domains
+        scored = kind in ("step", "whole")
+        own = self._natural_step() if scored else dynamics.initial.values() if kind == "start" else []
+        given = [] if kind == "start" else [*dynamics.state, *(actions if scored and not self.agent else ())]
+        read = {parent for variable in forced.values() for parent in variable.parents}
+        variables = [variable for variable in own if variable.name not in forced]
+        variables += [
+            replace(variable, name=natural(variable.name)) for variable in own if natural(variable.name) in read
+        ]
+        return Program(
+            variables=in_causal_order([*variables, *forced.values()]),
+            inputs={natural(name) if name in forced else name: name for name in given},
+            outputs={name: f"next_{name}" if scored else name for name in dynamics.state},
+            domains=dynamics.state | actions,
+            actions=tuple(actions),
+            params=self.model.params,
+            scored=scored,
+            diffuse=self._diffuse(),
+        )
+
+    def _natural_step(self) -> Iterable[Variable]:
+        return [*self.dynamics.step.values(), *(self.agent.actions.values() if self.agent else ())]
+
+    def _diffuse(self) -> frozenset[str]:
+        state = self.dynamics.state
+        found = spread_out(in_causal_order(self.dynamics.initial.values()), ()).intersection(state)
+        step = in_causal_order(self.dynamics.step.values())
+        for _ in range(sum(not domain.integer for domain in state.values())):
+            reached = spread_out(step, found)
+            found |= {name for name in state if f"next_{name}" in reached}
+        return found
