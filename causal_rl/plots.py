@@ -61,13 +61,13 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
         boxes[name] = axes.text(places[name][0], places[name][1], _plain(name), ha="center", va="center", bbox=style)
     figure.draw_without_rendering()  # This sizes the boxes, at whose edges the arrows stop.
     for source, target in graph.edges:
-        others = np.array([place for name, place in places.items() if name not in (source, target)]).reshape(-1, 2)
+        others = np.array([[*places[name], 0.045 * len(name) + 0.1] for name in graph if name not in (source, target)])
         arrow = FancyArrowPatch(
             tuple(places[source]),
             tuple(places[target]),
             patchA=boxes[source].get_bbox_patch(),
             patchB=boxes[target].get_bbox_patch(),
-            connectionstyle=f"arc3,rad={_bend(places[source], places[target], others)}",
+            connectionstyle=f"arc3,rad={_bend(places[source], places[target], others.reshape(-1, 3))}",
             arrowstyle="-|>",
             mutation_scale=11,
             color="#4a5568",
@@ -90,13 +90,14 @@ def _layers(graph: nx.DiGraph) -> list[list[str]]:
 
 
 def _bend(start: np.ndarray, end: np.ndarray, others: np.ndarray) -> float:
-    """The gentlest curve from one node to another that passes over the fewest others."""
+    """The gentlest curve from one node to another that passes over the fewest others, given as (x, y, half width)."""
     share, (dx, dy) = np.linspace(0, 1, 40)[:, None], end - start
 
     def collisions(bend: float) -> int:
         control = (start + end) / 2 + bend * np.array([dy, -dx])
         curve = (1 - share) ** 2 * start + 2 * share * (1 - share) * control + share**2 * end
-        return int((np.abs(curve[:, None] - others) < [0.55, 0.22]).all(axis=2).sum())
+        apart = np.abs(curve[:, None] - others[:, :2])
+        return int(((apart[..., 0] < others[:, 2]) & (apart[..., 1] < 0.17)).any(axis=0).sum())
 
     return min((depth / np.hypot(dx, dy) for depth in (0, 0.4, -0.4, 0.7, -0.7, 1, -1, 1.4, -1.4)), key=collisions)
 

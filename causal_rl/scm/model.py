@@ -222,7 +222,7 @@ def _unpack(kind: type[CausalMDP], fields: bytes) -> CausalMDP:
 
 
 def _as_param(name: str, value: Any) -> Any:
-    number = None if isinstance(value, bool) or getattr(value, "ndim", 0) else as_number(value)
+    number = None if isinstance(value, bool) or getattr(value, "ndim", 0) > 0 else as_number(value)
     if number != number:
         raise ModelError(f"The param `{name}` is NaN. Give it a number.")
     return capture(value) if number is None else number
