@@ -122,7 +122,7 @@ def test_discounted_values_match_a_linear_program(both_paths, shape, discount, t
 )
 @pytest.mark.parametrize("tolerance", [1e-1, 1e-5])
 def test_the_bound_holds_on_large_problems(tables, discount, tolerance):
-    exact = policy_value(tables, optimise(tables, discount, 1e-6).policy, discount)
+    exact = policy_value(tables, optimise(tables, discount, 1e-5).policy, discount)
     for _ in range(2):
         exact = policy_value(tables, tables.backup(exact, discount).argmax(axis=1), discount)
     assert tables.backup(exact, discount).max(axis=1) == pytest.approx(exact, rel=1e-12, abs=1e-10)

@@ -47,6 +47,8 @@ def _candidates(problem: Problem, best_rewards: Floats, goal: Goal) -> Iterator[
         has_goal = ends or np.mean(best_rewards == worst) > 0.5  # Value spreads out from a few states.
         if not (has_goal and is_local(problem)):
             yield from mix(problem, values, goal)
-        if (has_goal or not np.isfinite(size(values))) and settle(problem, values := pessimistic, goal):
+        if (has_goal or not np.isfinite(size(values))) and settle(
+            problem, values := pessimistic, goal, best_first=True
+        ):
             yield values
     yield iterate_policies(problem, problem.greedy(values)[1], values, goal)[0]

@@ -48,7 +48,8 @@ def _look_ahead(problem: Problem, values: Floats, goal: Goal, sweeps: int) -> Fl
     if problem.large:
         from causal_rl.engine.solvers.sweeps import settle
 
-        settle(problem, values := values.copy(), goal, batch=2 + sweeps)
+        untried = problem.discount == 1 and not sweeps  # With a discount, full batches have already been tried.
+        settle(problem, values := values.copy(), goal, batch=0 if untried else 2 + sweeps)
         return values
     for _ in range(sweeps):
         values = problem.greedy(values)[0]

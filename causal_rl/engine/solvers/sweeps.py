@@ -55,13 +55,13 @@ def mix(problem: Problem, values: Floats, goal: Goal) -> Iterator[Floats]:
             advance(1)
 
 
-def settle(problem: Problem, values: Floats, goal: Goal, batch: float | None = None) -> bool:
+def settle(problem: Problem, values: Floats, goal: Goal, batch: float = 0, best_first: bool = False) -> bool:
     """Gauss-Seidel in changing directions, in place, skipping settled states. Says whether the goal was met.
 
     From below, each state prefers the neighbours that have already heard good news, so one sweep carries it a long
-    way. As in Dijkstra's algorithm, the best states settle first: sweeps keep to a window of the highest unsettled
-    blocks, which widens to all of them over the first batch. A batch costs about as much as factorising a planar
-    chain, and the work stops after a later one that does not cut the residual a hundredfold.
+    way. With ``best_first``, as in Dijkstra's algorithm, sweeps keep to a window of the highest unsettled blocks,
+    which widens to all of them over the first batch. By default a batch costs about as much as factorising a planar
+    chain. The work stops after a later batch that does not cut the residual a hundredfold.
     """
     arrays = problem.arrays
     starts, links = kernels.block_links(arrays)
@@ -79,7 +79,11 @@ def settle(problem: Problem, values: Floats, goal: Goal, batch: float | None = N
                 if residuals.max() <= enough:
                     return True
             window = int(total * (64 / problem.states**0.5 + (work / batch) ** 3)) + 1
-            cutoff = np.partition(unsettled, -window)[-window] if turn >= 4 and len(unsettled) > window else -np.inf
+            cutoff = (
+                np.partition(unsettled, -window)[-window]
+                if best_first and turn >= 4 and len(unsettled) > window
+                else -np.inf
+            )
             work += kernels.sweep_stale(arrays, blocks, values, enough, cutoff, turn) / total + 0.01
             if work > batches * batch:
                 if not residuals.max() < residual / 100:
