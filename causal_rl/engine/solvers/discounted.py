@@ -44,7 +44,8 @@ def _candidates(problem: Problem, best_rewards: Floats, goal: Goal) -> Iterator[
     if problem.large:
         from causal_rl.engine.solvers.sweeps import is_local, mix, settle
 
-        has_goal = ends or np.mean(best_rewards == worst) > 0.5  # Value spreads out from a few states.
+        # Where most states have nothing to offer, value spreads out from the few that do.
+        has_goal = np.mean(best_rewards <= (0 if ends else worst)) > 0.5
         if not (has_goal and is_local(problem)):
             yield from mix(problem, values, goal)
         if (has_goal or not np.isfinite(size(values))) and settle(
