@@ -44,7 +44,8 @@ class Distribution:
             return value if isinstance(value, Mechanism) else Mechanism(value)
         if (constant := self.convert(value)) is None:
             expected = "a sequence of numbers" if self.vector else "a number"
-            raise ModelError(f"{name} of {type(self).__name__} must be {expected} or a function, not {value!r}.")
+            hint = " Declare that as a variable of its own, and read it." * isinstance(value, Distribution)
+            raise ModelError(f"{name} of {type(self).__name__} must be {expected} or a function, not {value!r}.{hint}")
         return constant
 
     def convert(self, value: Any) -> Any:
@@ -145,7 +146,9 @@ class Categorical(Distribution):
     names, requirement, vector = ("probs",), "probabilities must not be negative, and must sum to 1", True
 
     def __init__(self, probs: Any, start: int = 0) -> None:
-        self.start = int(start)
+        if not isinstance(first := as_number(start), int):
+            raise ModelError(f"start of Categorical must be a whole number, not {start!r}.")
+        self.start = first
         super().__init__(probs)
 
     def convert(self, value: Any) -> tuple[float, ...] | None:
@@ -163,7 +166,7 @@ class Categorical(Distribution):
         return f"{self.requirement} (these sum to {sum(probs):.10g})"
 
     def valid(self, probs: Any) -> Any:
-        if isinstance(probs, np.ndarray):
+        if type(probs) is not tuple:
             return (abs(probs.sum(axis=-1) - 1) <= SUM_TOLERANCE) & (probs.min(axis=-1) >= 0)
         return (abs(sum(probs) - 1) <= SUM_TOLERANCE) & (min(probs) >= 0)
 
@@ -239,11 +242,9 @@ class Binomial(Count):
         return n * p
 
     def density(self, value: Any, n: Any, p: Any) -> Any:
-        from scipy.special import gammaln, xlog1py, xlogy
-
         k = np.clip(value, 0, n)
-        ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
-        return np.exp(ways + xlogy(k, p) + xlog1py(n - k, -p)) * (k == value) * (k % 1 == 0)
+        logs = _log_poisson(n - k, n * (1 - p)) - _log_poisson(n, n) + _log_poisson(k, n * p)
+        return np.exp(logs) * (k == value) * (k % 1 == 0)
 
     def window(self, n: Any, p: Any) -> tuple[Any, Any]:
         reach = np.where(n <= self.LISTED_WHOLE, n, 9 * np.sqrt(n * p * (1 - p)) + quantiles.REACH)
@@ -271,10 +272,8 @@ class Poisson(Count):
         return rate
 
     def density(self, value: Any, rate: Any) -> Any:
-        from scipy.special import gammaln, xlogy
-
         k = np.maximum(value, 0)
-        return np.exp(xlogy(k, rate) - rate - gammaln(k + 1)) * (k == value) * (k % 1 == 0)
+        return np.exp(_log_poisson(k, rate)) * (k == value) * (k % 1 == 0)
 
     def window(self, rate: Any) -> tuple[Any, Any]:
         reach = 9 * np.sqrt(rate) + quantiles.REACH
@@ -358,6 +357,20 @@ class Listed(Distribution):
 
     def outcomes(self, size: int, row: Any) -> tuple[Outcomes, Integers]:
         return self.table, np.broadcast_to(row, size)
+
+
+def _log_poisson(count: Any, rate: Any) -> Any:
+    """log(rateᵏ exp(−rate) / k!). For a large count, Stirling's series avoids subtracting huge terms."""
+    from scipy.special import gammaln, xlogy
+
+    k = np.asarray(count, dtype=float)
+    plain = xlogy(k, rate) - rate - gammaln(k + 1)
+    if k.max(initial=0) < quantiles.STIRLING_FROM:
+        return plain
+    with np.errstate(all="ignore"):
+        series = k**-3 / 360 - 1 / (12 * k) - 0.5 * np.log(math.tau * k)
+        near = (k >= quantiles.STIRLING_FROM) & (rate > k / 2)
+        return np.where(near, k * np.log1p((rate - k) / k) - (rate - k) + series, plain)
 
 
 def _row_by_row(values: np.ndarray, weights: Floats, size: int) -> tuple[Outcomes, Integers]:

@@ -55,16 +55,24 @@ def few_trials(u: float, n: int, p: float) -> int:
 # Nine standard deviations and REACH more counts from its mean, a binomial or Poisson law has under 1e-17 left.
 REACH = 30.0
 
+# A search skips ahead only to a count where Stirling's series gives its probability. Unlike a difference of lgammas,
+# that keeps its digits when the count is large.
+STIRLING_FROM = 100.0
+
 
 def binomial(u: float, n: float, p: float) -> int:
     mirrored = p > 0.5
     if mirrored:
         u, p = 1.0 - u, 1.0 - p
     width = 9.0 * math.sqrt(n * p * (1.0 - p)) + REACH
-    k, last = max(0.0, (n * p - width) // 1.0), min(n, n * p + width)
-    log_mass = (n - k) * math.log1p(-p)
-    if k > 0:
-        log_mass += k * math.log(p) + math.lgamma(n + 1.0) - math.lgamma(k + 1.0) - math.lgamma(n - k + 1.0)
+    k, last = (n * p - width) // 1.0, min(n, n * p + width)
+    if k < STIRLING_FROM:
+        k, log_mass = 0.0, n * math.log1p(-p)
+    else:
+        rest, short = n - k, n * p - k
+        log_mass = 0.5 * math.log(n / (math.tau * k * rest)) + (1 / n - 1 / k - 1 / rest) / 12
+        log_mass += (k**-3.0 + rest**-3.0 - n**-3.0) / 360
+        log_mass += k * math.log1p(short / k) + rest * math.log1p(-short / rest)
     total = mass = math.exp(log_mass)
     odds = p / (1.0 - p)
     while total < u and k < last:
@@ -75,8 +83,13 @@ def binomial(u: float, n: float, p: float) -> int:
 
 def poisson(u: float, rate: float) -> int:
     width = 9.0 * math.sqrt(rate) + REACH
-    k = max(0.0, (rate - width) // 1.0)
-    total = mass = math.exp(k * math.log(rate) - rate - math.lgamma(k + 1.0) if k > 0 else -rate)
+    k = (rate - width) // 1.0
+    if k < STIRLING_FROM:
+        k, log_mass = 0.0, -float(rate)
+    else:
+        log_mass = k * math.log1p((rate - k) / k) - (rate - k)
+        log_mass += k**-3.0 / 360 - 1 / (12 * k) - 0.5 * math.log(math.tau * k)
+    total = mass = math.exp(log_mass)
     while total < u and k < rate + width:
         k += 1.0
         mass *= rate / k
