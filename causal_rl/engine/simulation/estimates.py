@@ -108,10 +108,16 @@ def require_survivors(plan: Plan, failures: list[Moment | None], episodes: int) 
             raise ImpossibleEvidence(
                 f"None of {episodes:,} episodes reached step {plan.last[0]}. Ask about an earlier step."
             )
+        program = plan.world.step(moment[0]) if moment[1] else plan.world.arrival(moment[0])
+        reason = "It is impossible, or too rare to meet by chance: raise `episodes`"
+        if reals := [item for item in conditions if item.name in program.spread_out]:
+            reason = (
+                "It is impossible, or else earlier noise has already fixed a real value, which is then never met "
+                f"exactly: give a range, as in lambda x: abs(x - {reals[-1].value:g}) < 0.01"
+            )
         raise ImpossibleEvidence(
-            f"None of {episodes:,} episodes met the evidence {' and '.join(item.label for item in conditions)}. It is "
-            "impossible, or too rare to meet by chance: raise `episodes`, give a range by a predicate such as "
-            "lambda x: abs(x - 1) < 0.01, or use `do` to force a value."
+            f"None of {episodes:,} episodes met the evidence {' and '.join(item.label for item in conditions)}. "
+            f"{reason}, or use `do` to force a value."
         )
 
 

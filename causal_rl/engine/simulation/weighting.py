@@ -4,13 +4,14 @@ Evidence on a draw fixes it, and the weight is its probability or density. Evide
 is solved for that noise, and the weight is the density over the slope. Anything else keeps the episodes that agree.
 """
 
+import contextlib
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from causal_rl.engine import noise
 from causal_rl.engine.columns import Columns, Evaluator, take
-from causal_rl.errors import QueryError
+from causal_rl.errors import MechanismError, QueryError
 from causal_rl.scm.evidence import Condition, with_predicates
 from causal_rl.scm.programs import Program
 from causal_rl.scm.variables import Variable
@@ -21,6 +22,9 @@ SLIVER = 1e-20
 _TAILS = np.array([1e-10, 1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4])
 _GRID = np.concatenate([_TAILS, [0.5], 1 - _TAILS[::-1]])
 MOST_POINT_MASSES = 32
+
+Gap = Callable[[np.ndarray], np.ndarray]
+"""How far a variable is from its observed value, in each episode, as a function of one draw."""
 
 
 class Weighing:
@@ -35,7 +39,12 @@ class Weighing:
         self.columns = {name: inputs[source] for name, source in program.inputs.items()}
         self.keys, self.rows, self.log_weights = keys, np.arange(len(keys)), np.zeros(len(keys))
         order = {name: place for place, name in enumerate([*program.inputs, *program.by_name])}
-        for condition in sorted(self.conditions, key=lambda condition: order[condition.name]):
+
+        def freedom(condition: Condition) -> tuple[int, int]:
+            """Evidence that few draws can meet chooses first. That also puts causes before their effects."""
+            return sum(item.law.continuous for item in program.needed([condition.name])), order[condition.name]
+
+        for condition in sorted(self.conditions, key=freedom):
             with np.errstate(all="ignore"):
                 weights = np.broadcast_to(self._weigh(condition), len(self.rows))
             kept = np.flatnonzero(weights > 0)
@@ -73,35 +82,49 @@ class Weighing:
             return np.where(np.isinf(density), 1.0, density * SLIVER) if variable.law.continuous else density
         natural = self._compute([*ancestors, variable], dict(self.columns))
         pivots = [item for item in reversed(ancestors) if item.law.continuous]
-        values = natural[name]
+        values, pending = natural[name], [*ancestors, variable]
         if pivots and values.dtype.kind == "f" and len(np.unique(values)) > min(MOST_POINT_MASSES, size // 2):
+            if len(pivots) > 1:  # Solving for the draw that matters most gives the most even weights.
+                pivots.sort(key=lambda pivot: -self._influence(condition, pivot, pending, natural))
             for pivot in pivots:
-                if (weights := self._invert(condition, pivot, [*ancestors, variable], natural)) is not None:
+                if (weights := self._invert(condition, pivot, pending, natural)) is not None:
                     return weights
-            raise QueryError(
-                f"The evidence {condition.label} at step {self.step} cannot be solved for its noise: `{name}` must "
-                f"rise or fall steadily with one continuous draw of its step. Give a range instead, as in "
-                f'{{"{name}": lambda x: abs(x - {condition.value:g}) < 0.01}}.'
-            )
+            if not condition.holds(values).any():  # Otherwise it is a point mass, as a rounded value is.
+                raise QueryError(
+                    f"The evidence {condition.label} at step {self.step} cannot be solved for its noise: `{name}` "
+                    f"must rise or fall steadily with one continuous draw of its step. Give a range instead, as in "
+                    f"lambda x: abs(x - {condition.value:g}) < 0.01."
+                )
         self.columns = natural
         return condition.holds(values).astype(float)
+
+    def _gap(self, condition: Condition, pivot: Variable, pending: list[Variable], natural: Columns) -> Gap:
+        *between, target = _descendants(pivot, pending)
+
+        def gap(value: np.ndarray) -> np.ndarray:
+            columns = self._compute(between, natural | {pivot.name: value})
+            return self.evaluator.unchecked(target, columns, len(value), None, self.step) - condition.value
+
+        return gap
+
+    def _quantiles(self, pivot: Variable, natural: Columns, levels: Iterable[float]) -> np.ndarray:
+        size = len(self.keys)
+        return np.array([self.evaluator.unchecked(pivot, natural, size, np.full(size, u), self.step) for u in levels])
+
+    def _influence(self, condition: Condition, pivot: Variable, pending: list[Variable], natural: Columns) -> float:
+        low, high = map(self._gap(condition, pivot, pending, natural), self._quantiles(pivot, natural, (0.2, 0.8)))
+        return float(np.abs(high - low).mean())
 
     def _invert(
         self, condition: Condition, pivot: Variable, pending: list[Variable], natural: Columns
     ) -> np.ndarray | None:
         """Move ``pivot`` until the last of ``pending`` has the observed value. None if that could miss a root."""
-        size, evaluator, moved = len(self.keys), self.evaluator, {pivot.name}
-        for variable in pending:
-            if moved.intersection(variable.parents):
-                moved.add(variable.name)
-        *between, target = [variable for variable in pending if variable.name in moved and variable is not pivot]
-
-        def gap(value: np.ndarray) -> np.ndarray:
-            columns = self._compute(between, natural | {pivot.name: value})
-            return evaluator.unchecked(target, columns, size, None, self.step) - condition.value
-
-        grid = np.array([evaluator.unchecked(pivot, natural, size, np.full(size, u), self.step) for u in _GRID])
+        size, gap = len(self.keys), self._gap(condition, pivot, pending, natural)
+        *between, target = _descendants(pivot, pending)
+        parameters = self.evaluator.parameters(pivot, natural, size, self.step)
+        grid = self._quantiles(pivot, natural, _GRID)
         gaps = np.array([gap(value) for value in grid])
+        _widen(grid, gaps, gap, lambda value: pivot.law.density(value, *parameters) > 0)
         rises = np.diff(gaps, axis=0)
         nudge = 1e-5 * (grid[-5] - grid[4])
         drawn = natural[pivot.name]
@@ -117,7 +140,7 @@ class Weighing:
             & (right < 100 * left)
             & (np.abs(gap(root)) < 1e-3 * nudge * left)
         )
-        density = pivot.law.density(root, *evaluator.parameters(pivot, natural, size, self.step)) * 2 / (left + right)
+        density = pivot.law.density(root, *parameters) * 2 / (left + right)
         point_mass = flat & condition.holds(natural[target.name])
         solved = smooth & ~point_mass
         self.columns = self._compute(between, natural | {pivot.name: np.where(solved, root, drawn)})
@@ -125,7 +148,27 @@ class Weighing:
         return np.where(solved, density * SLIVER, point_mass)
 
 
-def _bisect(gap: Callable[[np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray, sign: np.ndarray) -> np.ndarray:
+def _descendants(pivot: Variable, pending: list[Variable]) -> list[Variable]:
+    moved = {pivot.name}
+    for variable in pending:
+        if moved.intersection(variable.parents):
+            moved.add(variable.name)
+    return [variable for variable in pending if variable.name in moved and variable is not pivot]
+
+
+def _widen(grid: np.ndarray, gaps: np.ndarray, gap: Gap, possible: Callable[[np.ndarray], np.ndarray]) -> None:
+    """Push the ends of ``grid`` out where the root lies beyond them, as it does when the evidence is an outlier."""
+    median = grid[len(grid) // 2]
+    for end, other in [(0, -1), (-1, 0)] * 3:
+        further = median + 1.8 * (grid[end] - median)
+        short = (gaps[end] * gaps[other] > 0) & (np.abs(gaps[end]) < np.abs(gaps[other])) & possible(further)
+        if short.any():
+            further = np.where(short, further, grid[end])
+            with contextlib.suppress(MechanismError):  # A mechanism need not work where no draw would ever take it.
+                gaps[end], grid[end] = gap(further), further
+
+
+def _bisect(gap: Gap, low: np.ndarray, high: np.ndarray, sign: np.ndarray) -> np.ndarray:
     for _ in range(56):
         middle = (low + high) / 2
         below = sign * gap(middle) < 0
