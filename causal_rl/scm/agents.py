@@ -30,7 +30,8 @@ def declare_agent(model: "CausalMDP", policy: Any, actions: Collection[str]) -> 
     dynamics = model.dynamics
     domains = {name: model.action_domains[name] for name in actions}
     observed = {name: dynamics.state.get(name) or dynamics.step[name].domain for name in model.observe}
-    readable = [*dynamics.state, *model.action_domains, *dynamics.step, *model.params]
+    helpers = {name: variable.domain for name, variable in dynamics.step.items()}
+    readable = {**dynamics.state, **model.action_domains, **helpers, **model.params}
     policy = as_policy(policy, domains, observed, readable)
     memory = declare_dynamics(
         policy.memory,

@@ -14,6 +14,10 @@ from causal_rl.scm.distributions import SUM_TOLERANCE, Categorical, Distribution
 from causal_rl.scm.domains import Domain
 from causal_rl.scm.mechanisms import Mechanism, is_torch_module
 from causal_rl.scm.scipy_laws import is_scipy_law
+from causal_rl.scm.variables import as_batch
+
+Known = Mapping[str, Any]
+"""What a policy may read: each variable with its domain or None, and each param with its value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +39,18 @@ class TablePolicy:
 
     ``levels`` gives the values along each axis. A ``timed`` table has the step as its first axis, and its last row
     holds from then on. Call the policy with the variables' values, by name or in order, to get the action.
+    If only some entries mean anything, ``solved`` marks them, and reading another is an error.
     """
 
-    def __init__(self, levels: Mapping[str, Sequence[Any]], tables: Mapping[str, np.ndarray], timed: bool) -> None:
+    def __init__(
+        self,
+        levels: Mapping[str, Sequence[Any]],
+        tables: Mapping[str, np.ndarray],
+        timed: bool,
+        solved: np.ndarray | None = None,
+    ) -> None:
         self.levels, self.timed = dict(levels), timed
+        self.solved = None if solved is None or solved.all() else capture(solved)
         self.tables = {action: capture(table) for action, table in tables.items()}
 
     def __call__(self, *values: Any, step: int = 0, **named: Any) -> Any:
@@ -67,15 +79,15 @@ class TablePolicy:
 
     def _reader(self, table: np.ndarray) -> Callable[..., Any]:
         if not self.timed:
-            return _reader(table, list(self.levels.values()))
-        read, last = _reader(table, [range(len(table)), *self.levels.values()]), len(table) - 1
+            return _reader(table, list(self.levels.values()), self.solved)
+        read, last = _reader(table, [range(len(table)), *self.levels.values()], self.solved), len(table) - 1
         return lambda step, *values: read(min(step, last), *values)
 
     def __repr__(self) -> str:
         return f"TablePolicy({', '.join(['step'] * self.timed + list(self.levels))} -> {', '.join(self.tables)})"
 
 
-def _reader(table: np.ndarray, levels: list[Sequence[Any]]) -> Callable[..., Any]:
+def _reader(table: np.ndarray, levels: list[Sequence[Any]], solved: np.ndarray | None = None) -> Callable[..., Any]:
     """A function that looks ``table`` up. It is plain Python, so that it compiles like any other mechanism."""
     axes = [(axis[0], axis[-1], None if isinstance(axis, range) else tuple(axis)) for axis in levels]
 
@@ -84,7 +96,13 @@ def _reader(table: np.ndarray, levels: list[Sequence[Any]]) -> Callable[..., Any
             raise IndexError(f"the policy's table covers {first}..{last}")
         return int(value) - first if listed is None else listed.index(value)
 
-    return lambda *values: table[tuple(place(value, *axis) for value, axis in zip(values, axes, strict=True))]
+    def read(*values: Any) -> Any:
+        index = tuple(place(value, *axis) for value, axis in zip(values, axes, strict=True))
+        if solved is not None and not solved[index]:
+            raise LookupError("this could not come up in the problem that was solved; solve it under the same `do`")
+        return table[index]
+
+    return read
 
 
 def unwrap(policy: Any) -> Any:
@@ -95,7 +113,7 @@ def unwrap(policy: Any) -> Any:
 
 
 def as_policy(
-    policy: Any, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None], known: Collection[str]
+    policy: Any, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None], known: Known
 ) -> Policy:
     """Any kind of policy as a `Policy` whose ``action`` holds a declaration for each action variable."""
     policy = unwrap(policy)
@@ -103,7 +121,7 @@ def as_policy(
         policy = policy.declared()
     if isinstance(policy, Policy):
         own = policy
-        inner = as_policy(own.action, actions, observed, [*known, *own.memory, *own.step])
+        inner = as_policy(own.action, actions, observed, {**known, **dict.fromkeys([*own.memory, *own.step])})
         parts = ({**getattr(own, part), **getattr(inner, part)} for part in ("memory", "initial", "step"))
         return Policy(inner.action, *parts)
     if isinstance(policy, Mapping) and policy and all(isinstance(key, str) for key in policy):
@@ -113,7 +131,7 @@ def as_policy(
     elif is_torch_module(policy):
         policy = Mechanism(policy, list(observed))
     elif isinstance(policy, list | tuple) or (hasattr(policy, "shape") and policy.shape):
-        return _from_array(np.asarray(policy), actions, observed)
+        return _from_array(policy, actions, observed)
     elif isinstance(policy, Distribution) or is_scipy_law(policy) or not callable(policy):
         if not isinstance(policy, Mechanism):
             if len(actions) > 1:
@@ -121,7 +139,7 @@ def as_policy(
                     f"The actions are {listing(actions)}. Give the policy as a dict, with an entry for each."
                 )
             return Policy(dict.fromkeys(actions, policy))
-    return Policy(_from_function(policy, actions, observed, known))
+    return Policy(_from_function(policy, actions, known))
 
 
 def _dictionary_reader(table: dict[Any, Any]) -> Callable[..., Any]:
@@ -130,7 +148,7 @@ def _dictionary_reader(table: dict[Any, Any]) -> Callable[..., Any]:
 
 
 def _action_by_action(
-    policy: Mapping[str, Any], actions: Mapping[str, Domain], observed: Mapping[str, Any], known: Collection[str]
+    policy: Mapping[str, Any], actions: Mapping[str, Domain], observed: Mapping[str, Any], known: Known
 ) -> Policy:
     for name in policy.keys() - actions.keys():
         raise ModelError(f"The policy sets `{name}`, which is not an action. {suggestion(name, actions)}")
@@ -141,8 +159,12 @@ def _action_by_action(
     return Policy(*({key: item for part in parts for key, item in getattr(part, name).items()} for name in fields))
 
 
-def _from_array(table: np.ndarray, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None]) -> Policy:
+def _from_array(policy: Any, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None]) -> Policy:
     """Actions with an axis for each observed variable, or probabilities with a further axis for the action."""
+    try:
+        table = np.asarray(policy)
+    except ValueError:
+        raise ModelError("The rows of the policy's table differ in length. Make it rectangular.") from None
     if table.dtype.kind not in "biuf":
         raise ModelError(f"A policy table holds numbers, not {table.dtype}.")
     if continuous := [name for name, domain in observed.items() if domain and not domain.integer]:
@@ -157,14 +179,16 @@ def _from_array(table: np.ndarray, actions: Mapping[str, Domain], observed: Mapp
     if read and len(actions) == 1 and table.shape == shape:
         return Policy({name: read})
     if read and len(actions) == 1 and domain.integer and table.shape == (*shape, domain.size):
-        if not _are_probabilities(table):
+        # A row of zeros is the custom for a terminal state. It is an error only if an episode has to act there.
+        if not table.any() or not _are_probabilities(table[table.any(axis=-1)]):
             raise ModelError(
                 f"The policy's table has a column for each value of `{name}`, so its rows must be probabilities that "
                 "sum to 1. If it holds Q-values, pass table.argmax(-1)."
             )
         return Policy({name: Categorical(read, int(domain.low))})
     if read and len(actions) > 1 and table.shape == (*shape, len(actions)):
-        return Policy(_split(read, actions))
+        columns = zip(actions, np.moveaxis(table, -1, 0), strict=True)
+        return Policy({name: Mechanism(_reader(column, levels), list(observed)) for name, column in columns})
     wider = f"{(*shape, len(actions))}" if len(actions) > 1 else f"{shape}"
     mixed = f", or {(*shape, domain.size)} for probabilities" if len(actions) == 1 and domain.integer else ""
     raise ModelError(
@@ -177,9 +201,7 @@ def _are_probabilities(rows: np.ndarray) -> bool:
     return bool(rows.min() >= 0 and np.abs(rows.sum(axis=-1, dtype=float) - 1).max() <= SUM_TOLERANCE)
 
 
-def _from_function(
-    policy: Any, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None], known: Collection[str]
-) -> dict[str, Any]:
+def _from_function(policy: Any, actions: Mapping[str, Domain], known: Known) -> dict[str, Any]:
     mechanism = policy if isinstance(policy, Mechanism) else Mechanism(policy)
     name, domain = next(iter(actions.items()))
     if len(actions) == 1 and not (mechanism.batched and domain.integer):
@@ -190,7 +212,7 @@ def _from_function(
         raise ModelError(f"The policy {error}") from None
     if len(actions) > 1:
         return _split(mechanism, actions)
-    scores = _probe(mechanism, observed)
+    scores = _probe(mechanism, known)
     if scores is None or scores.ndim < 2 or scores.shape[1] == 1:
         return {name: mechanism}
     if scores.shape[1:] != (domain.size,):
@@ -206,15 +228,18 @@ def _best(scores: np.ndarray) -> np.ndarray:
     return np.where(unusable, math.nan, scores.argmax(axis=1)) if unusable.any() else scores.argmax(axis=1)
 
 
-def _probe(mechanism: Mechanism, observed: Mapping[str, Domain | None]) -> np.ndarray | None:
+def _probe(mechanism: Mechanism, known: Known) -> np.ndarray | None:
     """A batched policy's output on a few inputs, to see what form it has. If it fails, running it will say why."""
-    columns: list[np.ndarray] = []
-    for parent in mechanism.reads:
-        domain = observed.get(parent) or Domain(True, 0, 1)
+
+    def column(source: Any) -> Any:
+        if source is not None and not isinstance(source, Domain):
+            return as_batch(source, 7)
+        domain = source or Domain(True, 0, 1)
         middle = min(max(0, domain.low), domain.high)
-        columns.append(np.linspace(max(domain.low, middle - 9), min(domain.high, middle + 9), 7).astype(domain.dtype))
+        return np.linspace(max(domain.low, middle - 9), min(domain.high, middle + 9), 7).astype(domain.dtype)
+
     try:
-        return np.asarray(mechanism.fn(*columns))
+        return np.asarray(mechanism.fn(*(column(known.get(parent)) for parent in mechanism.reads)))
     except Exception:
         return None
 
@@ -228,7 +253,7 @@ def _split(mechanism: Mechanism, actions: Collection[str]) -> dict[str, Any]:
             chosen = fn(*values)
             if type(chosen) is dict:
                 return chosen[name]
-            if batched and type(chosen) not in (list, tuple):
+            if batched and not isinstance(chosen, list | tuple):
                 chosen = np.asarray(chosen).T
             if len(chosen) != count:
                 raise ValueError(f"the policy must return {count} actions")
