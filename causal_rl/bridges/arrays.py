@@ -10,6 +10,7 @@ from scipy import sparse
 from causal_rl.errors import ModelError
 from causal_rl.scm.capture import freeze
 from causal_rl.scm.distributions import SUM_TOLERANCE, Listed
+from causal_rl.scm.domains import as_number
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.outcomes import Outcomes
 
@@ -81,6 +82,8 @@ def start_law(initial: Any, ends: np.ndarray) -> Any:
     if initial is None:
         initial = ~ends / (~ends).sum() if not ends.all() else np.full(len(ends), 1 / len(ends))
     if np.ndim(initial) == 0:
+        if (number := as_number(initial)) is not None and not (0 <= number < len(ends) and number % 1 == 0):
+            raise ModelError(f"`initial` must be a state from 0 to {len(ends) - 1}, not {initial!r}.")
         return initial
     if np.shape(initial) != ends.shape:
         raise ModelError(

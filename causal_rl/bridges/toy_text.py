@@ -29,7 +29,10 @@ def from_gymnasium(env: gymnasium.Env | str, *, discount: float = 1.0) -> Causal
 
     The helper ``outcome`` picks an entry of ``env.P[state][action]``. The environment's time limit is kept.
     """
-    env = gymnasium.make(env) if isinstance(env, str) else env
+    try:
+        env = gymnasium.make(env) if isinstance(env, str) else env
+    except gymnasium.error.Error as error:
+        raise ModelError(f"Gymnasium cannot make `{env}`. {error}") from None
     time_limit = unwrapped_time_limit(env)
     core: Any = env.unwrapped
     name = type(core).__name__

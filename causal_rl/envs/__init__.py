@@ -19,7 +19,8 @@ MODELS: dict[str, Callable[..., CausalMDP]] = {
 POLICIES: dict[str, Callable[..., int]] = {"restock": restock, "swing": swing}
 
 
-def _environment(model: str, **settings: Any) -> CausalEnv:
+def _environment(model: str, render_mode: str | None = None, **settings: Any) -> CausalEnv:
+    """Trainers pass a ``render_mode`` as a matter of course. There is nothing to render."""
     return CausalEnv(MODELS[model](**settings))
 
 

@@ -7,6 +7,7 @@ from gymnasium.spaces import Discrete
 
 from causal_rl.errors import ModelError
 from causal_rl.scm.distributions import Categorical
+from causal_rl.scm.domains import as_count
 from causal_rl.scm.model import CausalMDP
 
 Cell = tuple[int, int]
@@ -38,8 +39,7 @@ def gridworld(
 
     With probability ``slip`` a move veers to one side or the other. A move into a wall or off the edge stays put.
     """
-    cols = rows if cols is None else cols
-    shape = int(Discrete(rows).n), int(Discrete(cols).n)
+    shape = rows, cols = as_count(rows, "rows", 1), as_count(rows if cols is None else cols, "cols", 1)
     goal, wall = (
         _marked([(rows - 1, cols - 1)] if goals is None else goals, shape, "goal"),
         _marked(walls, shape, "wall"),
@@ -75,7 +75,10 @@ def gridworld(
 
 def _marked(cells: Iterable[Cell], shape: Cell, role: str) -> np.ndarray:
     marks = np.zeros(shape, bool)
-    for row, col in cells:
+    for cell in cells:
+        if np.shape(cell) != (2,):
+            raise ModelError(f"A {role} is a pair (row, col), not {cell!r}.")
+        row, col = cell
         if not (0 <= row < shape[0] and 0 <= col < shape[1]):
             raise ModelError(
                 f"The {role} {row, col} is off the {shape[0]} × {shape[1]} grid. Cells are (row, col) from 0."

@@ -12,9 +12,10 @@ from causal_rl.engine.exact.transitions import Budget
 from causal_rl.engine.noise import as_seed
 from causal_rl.engine.simulation.recording import Sample, sample_variable
 from causal_rl.engine.simulation.runner import Engine
+from causal_rl.errors import QueryError
 from causal_rl.interventions.questions import EPISODES, Method, Question, answer
 from causal_rl.interventions.values import Value
-from causal_rl.scm.domains import as_count
+from causal_rl.scm.domains import as_count, as_number
 from causal_rl.scm.evidence import Condition, locate, require_variable
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.timed import DoLike, GivenLike
@@ -59,9 +60,13 @@ class Marginal:
         """The chance of a value, or that a predicate holds, with its standard error."""
         if callable(event):
             return self._expect(np.vectorize(lambda value: bool(event(value)), otypes=[float]))
+        if as_number(event) is None:
+            raise QueryError(f"An event on `{self.variable}` is a number or a predicate, not {event!r}.")
         return self._expect(Condition(self.variable, event, "").holds)
 
     def quantile(self, level: float) -> float:
+        if not 0 <= level <= 1:
+            raise QueryError(f"A quantile's level must be from 0 to 1, not {level!r}.")
         place = np.cumsum(self.probabilities)[:-1].searchsorted(level - 1e-12)
         return self.values[place].item()
 

@@ -111,7 +111,7 @@ def locate(world: World, names: list[str] | tuple[str, ...], step: int, horizon:
 
 def require_variable(world: World, name: str, role: str) -> None:
     names = [*world.model.variables, *world.dynamics.names]
-    if name in world.model.params:
+    if isinstance(name, str) and name in world.model.params:
         raise QueryError(f"`{name}` is a param, not a variable. Use model.with_params({name}=...).")
     if name not in names:
         raise QueryError(f"{role} names `{name}`, which is not a variable. {suggestion(name, dict.fromkeys(names))}")

@@ -110,6 +110,8 @@ def as_batch(value: Any, size: int) -> Any:
 def _as_law(entry: Any) -> Distribution:
     if isinstance(entry, Distribution):
         return entry
+    if isinstance(entry, type) and issubclass(entry, Distribution):
+        raise ModelError(f"is the class {entry.__name__}. Call it: {entry.__name__}({', '.join(entry.names)}).")
     if is_scipy_law(entry):
         return from_scipy(entry)
     if isinstance(entry, Mechanism) or callable(entry) or as_number(entry) is not None:

@@ -133,7 +133,7 @@ def exact_value(
             if step % 64 == 63 and not len(chain.fringe) and end == horizon:
                 if weight * flow.mass.sum() * moves.largest_reward * (end - step) <= EPSILON * flow.scale:
                     break
-            if not discount:
+            if weight * discount < 1e-200:
                 break
         flow.narrow()
     return float(total), float(bound + flow.drift * flow.scale)
