@@ -1,0 +1,118 @@
+import json
+import shlex
+
+import pandas as pd
+import pytest
+
+import causal_rl as crl
+from causal_rl.cli import main
+from causal_rl.envs import restock
+
+MODEL = """
+import causal_rl as crl
+from gymnasium.spaces import Discrete
+
+walk = crl.CausalMDP(
+    state={"x": Discrete(4)},
+    action={"a": Discrete(2)},
+    initial={"x": 0},
+    step={"next_x": lambda x, a: min(x + a, 3), "reward": lambda x: x},
+    horizon=5,
+)
+
+def timid(x):
+    return x < 1
+"""
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "mine.py").write_text(MODEL)
+    (tmp_path / "broken.py").write_text("x = 1\ny = x / 0\n")
+
+    def run(line):
+        main(shlex.split(line))
+        text = capsys.readouterr().out
+        return json.loads(text) if "--json" in line else text
+
+    return run
+
+
+def test_demo(run):
+    text = run("demo")
+    assert all(figure in text for figure in ("94.6721", "89.8966", "82.6550"))
+    assert run("demo --json")["do"] == pytest.approx({"value": 89.896621, "busy_season": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("options", "question"),
+    [
+        ("--do stock=0", {"do": {"stock": 0}}),
+        ("--do stock=0,rush=true --do order=5@3", {"do": [{"stock": 0, "rush": 1}, crl.Do({"order": 5}, 3)]}),
+        ("--do order=1@2:5", {"do": crl.Do({"order": 1}, range(2, 5))}),
+        ("--do rush=1@always", {"do": crl.Do({"rush": 1}, crl.ALWAYS)}),
+        ("--given stock=0 --horizon 20 --discount 1", {"given": {"stock": 0}, "horizon": 20, "discount": 1}),
+        ("--given 'sold>1@3' --given 'sold<4@3'", {"given": crl.Given({"sold": lambda sold: 1 < sold < 4}, 3)}),
+        ("--method simulate --episodes 50 --seed 4", {"method": "simulate", "episodes": 50, "seed": 4}),
+    ],
+)
+def test_value_asks_the_library(run, shop, options, question):
+    found = run(f"value shop --policy restock {options} --json")
+    assert found["mean"] == pytest.approx(crl.value(shop, restock, **question).mean)
+
+
+@pytest.mark.parametrize(
+    ("line", "answer"),
+    [
+        ("shop", 95.062876),
+        ("shop --policy 0 --param price=0 --do stock=0", 0),
+        ("mine.py", 9),
+        ("mine.py:walk --policy timid", 4),
+        ("mine.py:walk --policy mine.py:timid", 4),
+        ("mine.py --policy a=1 --horizon 3", 3),
+        ("mine.py --policy random --horizon 2", 0.5),
+        ("mountain-car --policy swing --horizon 1", -1),
+    ],
+)
+def test_models_and_policies(run, line, answer):
+    assert run(f"value {line} --json")["mean"] == pytest.approx(answer)
+
+
+def test_solve(run, shop, tmp_path):
+    assert "95.062876" in run("solve shop --out table.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "table.csv"), crl.solve(shop).to_frame())
+    found = run("solve shop --do stock=0 --json")
+    assert found["value"] == pytest.approx(90.264293) and len(found["states"]) == 42
+
+
+def test_graph(run, tmp_path):
+    assert "<- shelf, regulars, rush" in run("graph shop")
+    assert "<- stock, order" not in run("graph shop --do shelf=3")
+    assert ["next_x_0", "x_1"] in run("graph mine.py --steps 1 --json --out graph.svg")["edges"]
+    assert "<svg" in (tmp_path / "graph.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("value shp", "Did you mean `shop`"),
+        ("value absent.py", "no file absent.py"),
+        ("value broken.py", "line 2: ZeroDivisionError"),
+        ("value mine.py:wlk", "Did you mean `walk`"),
+        ("value mine.py:timid", "not a CausalMDP"),
+        ("value shop --policy restok", "Did you mean `restock`"),
+        ("value shop --do stok=0", "Did you mean `stock`"),
+        ("value shop --do stock", "name=number"),
+        ("value shop --do 'stock<3'", "name=number"),
+        ("value shop --do stock=0@soon", "@always"),
+        ("value shop --given stock=15", "probability zero"),
+        ("value mountain_car", "--policy"),
+        ("solve shop --out table.txt", "must end in"),
+        ("graph shop --out absent/graph.png", "no folder"),
+    ],
+)
+def test_an_error_is_a_message_and_not_a_traceback(run, line, message):
+    with pytest.raises(SystemExit, match=message):
+        run(line)
