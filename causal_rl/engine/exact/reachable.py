@@ -121,7 +121,7 @@ class _Search:
         order = np.argsort(codes)
         sorted_rows = (order[:, None] * self.actions + np.arange(self.actions)).ravel()
         codes = codes[order]
-        return Chain(codes, stack(parts).onto(codes).mapped(lambda item: item[sorted_rows]), frontier)
+        return Chain(codes, stack(parts, len(sorted_rows)).onto(codes).mapped(lambda item: item[sorted_rows]), frontier)
 
     def whole(self) -> Chain | None:
         """Every declared state, unless a mechanism fails on one: that is no error where the state is never reached."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ R = TypeVar("R")
 Levels = Mapping[str, np.ndarray]
 
 CHUNK_ROWS = 2**16
+_MATRICES, _VECTORS = ("onward", "gains"), ("exits", "rewards", "exit_gains")
 
 
 @dataclass
@@ -61,17 +62,9 @@ class Transitions:
     def tables(self, actions: int = 1) -> Tables:
         return Tables(self.onward, self.rewards, self.exits > 0, actions, self.cut, self.largest_reward)
 
-    def mapped(
-        self, rows: Callable[[Any], Any], matrices: Callable[[csr_array], csr_array] | None = None
-    ) -> "Transitions":
+    def mapped(self, rows: Callable[[Any], Any], matrices: Callable[[Any], Any] | None = None) -> "Transitions":
         """With every vector put through ``rows``, and every matrix through ``matrices`` if given or else ``rows``."""
-        changes = {
-            "onward": matrices or rows,
-            "gains": matrices or rows,
-            "exits": rows,
-            "rewards": rows,
-            "exit_gains": rows,
-        }
+        changes = dict.fromkeys(_MATRICES, matrices or rows) | dict.fromkeys(_VECTORS, rows)
         return replace(
             self,
             **{name: change(item) for name, change in changes.items() if (item := getattr(self, name)) is not None},
@@ -120,7 +113,8 @@ def tabulate(
         ("enumerator", conditions, tracked, tuple(by)),
         lambda: Enumerator(program, wanted, conditions, scored=program.scored, tracked=tracked),
     )
-    budget.require(len(codes) * free_actions(program).size * groups, f"listing {len(codes):,} states")
+    rows = len(codes) * free_actions(program).size * groups
+    budget.require(rows, f"listing {len(codes):,} states")
 
     def gather(cases: Cases) -> Transitions:
         size = len(cases.rewards) * groups
@@ -148,7 +142,7 @@ def tabulate(
         gains, exit_gains = (matrices[1], exits[1]) if tracked else (None, None)
         return Transitions(matrices[0], exits[0], rewards, gains, exit_gains, cases.cut, cases.largest_reward)
 
-    return stack(list(_in_chunks(program, enumerator, codes, budget, gather)))
+    return stack(_in_chunks(program, enumerator, codes, budget, gather), rows)
 
 
 def levels_of(program: Program, codes: np.ndarray, names: Sequence[str], budget: Budget) -> dict[str, np.ndarray]:
@@ -202,22 +196,41 @@ def _in_chunks(
                 yield result
 
 
-def stack(parts: list[Transitions]) -> Transitions:
-    if len(parts) == 1:
-        return parts[0]
+def stack(parts: Iterable[Transitions], rows: int) -> Transitions:
+    """One after another, with ``rows`` in all. Each part is copied as it comes, so its memory serves the next."""
+    parts = iter(parts)
+    first = next(parts)
+    if len(first.exits) == rows and next(parts, None) is None:
+        return first
+    whole = first.mapped(lambda _: np.zeros(rows), lambda matrix: _Growing(matrix, rows))
+    at, cut, largest = 0, 0.0, 0.0
+    for part in itertools.chain([first], parts):
+        for name in _MATRICES + _VECTORS:
+            if (item := getattr(part, name)) is not None and name in _MATRICES:
+                getattr(whole, name).append(item, at)
+            elif item is not None and item.any():
+                getattr(whole, name)[at : at + len(item)] = item
+        at, cut, largest = at + len(part.exits), max(cut, part.cut), max(largest, part.largest_reward)
+    return replace(whole.mapped(lambda vector: vector, _Growing.finished), cut=cut, largest_reward=largest)
 
-    def joined(name: str) -> Any:
-        items = [getattr(part, name) for part in parts]
-        if not isinstance(items[0], csr_array):
-            return None if items[0] is None else np.concatenate(items)
-        offsets = np.cumsum([0] + [item.nnz for item in items])
-        starts = np.concatenate(
-            [item.indptr[:-1] + offset for item, offset in zip(items, offsets, strict=False)] + [offsets[-1:]]
-        )
-        data, columns = (np.concatenate([getattr(item, part) for item in items]) for part in ("data", "indices"))
-        return sparse(data, columns, starts, items[0].shape[1])
 
-    arrays = {name: joined(name) for name in ("onward", "exits", "rewards", "gains", "exit_gains")}
-    return Transitions(
-        **arrays, cut=max(part.cut for part in parts), largest_reward=max(part.largest_reward for part in parts)
-    )
+class _Growing:
+    """A sparse matrix that rows are added to. Spare room costs nothing until it is written."""
+
+    def __init__(self, sample: csr_array, rows: int) -> None:
+        room = 2 * sample.nnz * rows // max(sample.shape[0], 1) + 1024
+        self.width, self.used = sample.shape[1], 0
+        self.starts = np.zeros(rows + 1, np.int32)  # No budget allows 2^31 entries.
+        self.data, self.columns = np.empty(min(room, 2**27)), np.empty(min(room, 2**27), sample.indices.dtype)
+
+    def append(self, matrix: csr_array, row: int) -> None:
+        used, end = self.used, self.used + matrix.nnz
+        if end > len(self.data):
+            self.data, self.columns = (np.pad(array[:used], (0, 2 * end - used)) for array in (self.data, self.columns))
+        self.data[used:end], self.columns[used:end], self.used = matrix.data, matrix.indices, end
+        self.starts[row + 1 : row + len(matrix.indptr)] = matrix.indptr[1:] + used
+
+    def finished(self) -> csr_array:
+        for array in (self.data, self.columns):
+            array.resize(self.used, refcheck=False)
+        return sparse(self.data, self.columns, self.starts, self.width)

@@ -16,7 +16,8 @@ from causal_rl.engine import noise
 from causal_rl.engine.simulation.source import BLOCK, ENDED, RUNNING, STATUS, STRIDE
 from causal_rl.scm import quantiles
 
-_jit = functools.partial(numba.njit, nogil=True, error_model="numpy")
+# Kernels allocate nothing, and without Numba's runtime they do not count references to the tables in every lane.
+_jit = functools.partial(numba.njit, nogil=True, error_model="numpy", _nrt=False)
 
 
 @intrinsic(prefer_literal=True)
@@ -41,6 +42,17 @@ def stack(_: Any, size: Any) -> Any:
 def select(_: Any, condition: Any, yes: Any, no: Any) -> Any:
     kind = types.misc.unliteral(yes)
     return kind(types.boolean, kind, kind), lambda context, builder, signature, values: builder.select(*values)
+
+
+@intrinsic
+def fetch(_: Any, table: Any, place: Any) -> Any:
+    """``table[place]``, as a load that LLVM leaves scalar. A vector gather is several times slower on some processors."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(table)(context, builder, values[0]).data
+        return builder.load_atomic(builder.gep(data, [values[1]]), "unordered", 8)
+
+    return table.dtype(table, types.int64), generate
 
 
 def _reinterpreting(source: Any, target: Any) -> Any:
@@ -108,50 +120,30 @@ def retire(matrix: np.ndarray, lanes: np.ndarray, count: int, everyone: bool) ->
     return count
 
 
-@_jit(cache=True)
+@_jit(cache=True, forceinline=True)
 def search(
-    lanes: np.ndarray,
-    width: int,
-    row: int,
-    u: int,
-    out: int,
+    bucket: int,
+    u: float,
+    guide: np.ndarray,
+    shift: int,
+    laws: np.ndarray,
     starts: np.ndarray,
     totals: np.ndarray,
     values: np.ndarray,
-) -> None:
-    """`Outcomes.quantiles` for a block. ``row``, ``u`` and ``out`` are where rows of the block begin."""
-    laws, draws, found = lanes[row:], lanes[u:], lanes[out:]
-    if len(totals) <= 96:  # Counting the totals below a draw needs no lookups, so for a small table it is faster.
-        for i in range(width):
-            found[i] = 0
-        for law in range(len(starts) - 1):
-            for place in range(starts[law], starts[law + 1], 4):
-                a, b, c, d = _four(totals, place, starts[law + 1] - 1)
-                skipped = starts[law] if place == starts[law] else 0
-                for i in range(width):
-                    draw = from_bits(draws[i])
-                    found[i] += select(laws[i] == law, skipped + (a < draw) + (b < draw) + (c < draw) + (d < draw), 0)
-        for i in range(width):
-            found[i] = values[np.uint64(found[i])]
-        return
-    for i in range(width):
-        draw, low = from_bits(draws[i]), starts[np.uint64(laws[i])]
-        size = starts[np.uint64(laws[i] + 1)] - low
-        while size > 1:
-            half = size >> 1
-            low += half * (totals[np.uint64(low + half - 1)] < draw)
-            size -= half
-        found[i] = values[np.uint64(low)]
-
-
-@_jit(inline="always")
-def _four(totals: np.ndarray, place: int, last: int) -> tuple[float, float, float, float]:
-    return (
-        totals[place] if place < last else 2.0,
-        totals[place + 1] if place + 1 < last else 2.0,
-        totals[place + 2] if place + 2 < last else 2.0,
-        totals[place + 3] if place + 3 < last else 2.0,
-    )
+) -> int:
+    """`Outcomes.quantiles` for one draw, where the guide has not settled it already. -1 if there is no such law."""
+    known = np.int64(guide[np.uint64(bucket)])
+    if known >= 0:
+        return known
+    law = laws[np.uint64(bucket >> shift)]
+    if law < 0:
+        return -1
+    low, high = starts[np.uint64(law)], starts[np.uint64(law + 1)] - 1
+    while low < high:
+        middle = (low + high) >> 1
+        above = totals[np.uint64(middle)] < u
+        low, high = select(above, middle + 1, low), select(above, high, middle)
+    return values[np.uint64(low)]
 
 
 _VOCABULARY = {
@@ -164,6 +156,7 @@ _VOCABULARY = {
     "retire": retire,
     "search": search,
     "from_bits": from_bits,
+    "fetch": fetch,
     "to_bits": _reinterpreting(types.float64, types.int64),
     "uniform": _jit(noise.uniform, forceinline=True, cache=True),
     "binomial": _jit(quantiles.binomial, cache=True),

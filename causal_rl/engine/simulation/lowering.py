@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,33 +21,40 @@ from causal_rl.scm.scipy_laws import ScipyLaw
 from causal_rl.scm.variables import Variable
 
 FEW_OUTCOMES = 12
+GUIDE_BITS = 17
 MOST_LAWS, MOST_OUTCOMES = 2**15, 2**24
 
 
 @dataclass(frozen=True)
 class Lowered:
-    """``values`` has a node for each input and each variable. Where ``fault`` is true, none of them can be trusted."""
+    """``values`` has a node for each input and each variable. Where ``fault`` is true, none can be trusted.
+
+    ``faults`` says which variable's own arithmetic raised it.
+    """
 
     graph: Graph
     values: dict[str, Node]
+    faults: dict[str, Node]
     fault: Node
+    inputs: dict[str, Node]
 
 
 def lower(program: Program, variables: tuple[Variable, ...], fast: bool) -> Lowered | None:
     """None if some variable has to run in Python."""
-    lowering = _Lowering(program, Graph(fast))
+    lowering = Lowering(program, Graph(fast))
+    inputs = dict(lowering.values)
     try:
-        for variable in variables:
-            lowering.values[variable.name] = lowering.in_domain(lowering.draw(variable), variable.domain)
+        lowering.add_all(variables)
     except Untraceable:
         return None
-    return Lowered(lowering.graph, lowering.values, lowering.fault)
+    return Lowered(lowering.graph, lowering.values, lowering.faults, lowering.fault, inputs)
 
 
-class _Lowering(Arithmetic):
+class Lowering(Arithmetic):
     def __init__(self, program: Program, graph: Graph) -> None:
         super().__init__(graph)
         self.program = program
+        self.faults: dict[str, Node] = {}
         self.values = {
             name: graph.leaf(
                 "input", int if domain.integer else float, name, _bounds(domain), name in program.spread_out
@@ -55,6 +62,12 @@ class _Lowering(Arithmetic):
             for name, source in program.inputs.items()
             for domain in [program.domains[source]]
         }
+
+    def add_all(self, variables: tuple[Variable, ...]) -> None:
+        for variable in variables:
+            earlier, self.fault = self.fault, self.graph.constant(False)
+            self.values[variable.name] = self.in_domain(self.draw(variable), variable.domain)
+            self.faults[variable.name], self.fault = self.fault, self.graph("or", earlier, self.fault)
 
     def draw(self, variable: Variable) -> Node:
         g, law = self.graph, variable.law
@@ -66,7 +79,8 @@ class _Lowering(Arithmetic):
             raise Untraceable("SciPy draws it")
         u = g.leaf("noise", float, noise.stream(variable.noise), diffuse=law.continuous)
         if isinstance(law, Listed):
-            return self.search(law.table, self.within(self.parameters(variable)[0], (0, len(law.table.counts) - 1)), u)
+            laws = np.arange(len(law.table.counts))
+            return self.search(law.table, laws, self.within(self.parameters(variable)[0], (0, len(laws) - 1)), u)
         if not law.inline and not self.has_few_outcomes(variable) and (drawn := self.tabulated(variable, u)):
             return drawn
         parameters = self.parameters(variable)
@@ -144,26 +158,29 @@ class _Lowering(Arithmetic):
         place = g.constant(0)
         for node, values in zip(parents.values(), ranges, strict=True):
             place = g("add", g("mul", place, len(values)), g("sub", node, values.start))
-        if not np.array_equal(rows, np.arange(len(rows))):
-            place = self.within(g("take", g.leaf("table", int, rows), place, bounds=(-1, 2**31)), (0, 2**31))
-        drawn = self.search(table, place, u)
         # Params move a count's range, and the kernel should not change with them.
-        if isinstance(law, Count) and any(name not in parents for name in variable.parents):
-            drawn.bounds = (0, 2**31)
-        return drawn
+        loose = isinstance(law, Count) and any(name not in parents for name in variable.parents)
+        return self.search(table, rows, place, u, loose)
 
-    def search(self, table: Outcomes, row: Node, u: Node) -> Node:
+    def search(self, table: Outcomes, laws: np.ndarray, row: Node, u: Node, loose: bool = False) -> Node:
+        """Draw from law ``laws[row]``. A guide holds the answer for each slice of the noise that has only one."""
         g, values = self.graph, table.values
-        kind, bounds = (
-            (float, ANY_INTEGER) if values.dtype.kind == "f" else (int, (int(values.min()), int(values.max())))
-        )
-        stored = values.astype(np.float64 if kind is float else np.int64, copy=False).view(np.int64)
-        tables = [
-            g.leaf("table", int, table.starts),
-            g.leaf("table", float, table.cumulative),
-            g.leaf("table", int, stored),
-        ]
-        return g.custom("search", (row, u, *tables), kind, bounds)
+        whole = values.dtype.kind == "i" and 0 <= values.min() <= values.max() < 2**31
+        table = table if whole else replace(table, values=np.arange(len(values)))
+        shift = min(max(GUIDE_BITS - len(laws).bit_length(), 0), 10)
+        edges, count = np.linspace(0, 1, 2**shift + 1), len(table.counts)
+        found = table.quantiles(np.arange(count).repeat(len(edges)), np.tile(edges, count)).reshape(count, -1)
+        settled = np.where(found[:, 1:] == found[:, :-1], found[:, 1:], -1).astype(np.int32)
+        guide = np.where(laws[:, None] < 0, np.int32(-1), settled[laws]).ravel()
+        bucket = g("add", g("lshift", row, shift), g("int", g("mul", u, 2.0**shift), bounds=(0, 2**10)))
+        arrays = [g.leaf("table", int, array) for array in (guide, laws, table.starts, table.cumulative, table.values)]
+        bounds = (0, 2**31) if loose else (int(table.values.min()), int(table.values.max()))
+        operands = bucket, u, arrays[0], g.constant(shift), *arrays[1:]
+        drawn = self.within(g.custom("search", operands, int, (-1 if laws.min() < 0 else bounds[0], bounds[1])), bounds)
+        if whole:
+            return drawn
+        kind = float if values.dtype.kind == "f" else int
+        return g("take", g.leaf("table", kind, values), drawn, bounds=(int(values.min()), int(values.max())))
 
 
 def _bounds(domain: Domain) -> tuple[int, int]:

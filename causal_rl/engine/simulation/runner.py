@@ -16,6 +16,7 @@ from causal_rl.engine import noise
 from causal_rl.engine.columns import Columns, Evaluator, take
 from causal_rl.engine.simulation import source as layout
 from causal_rl.engine.simulation.lowering import lower
+from causal_rl.engine.simulation.shortcuts import shortened
 from causal_rl.errors import QueryError
 from causal_rl.scm.programs import Program
 
@@ -60,6 +61,8 @@ class Runner:
 
         def write() -> layout.Source | None:
             lowered = lower(program, self.variables, fast)
+            if lowered and not recorded:
+                lowered = shortened(program, self.variables, lowered)
             return layout.write(program, lowered, recorded) if lowered else None
 
         self.source = None if engine == "python" else program.recall(("source", recorded), write)

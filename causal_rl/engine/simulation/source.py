@@ -21,7 +21,12 @@ STRIDE = BLOCK + 8  # Rows a power of two apart would compete for the same cache
 KEY, RETURN, STATUS, FIRST_VALUE = range(4)
 RUNNING, ENDED, FAULTED = range(3)
 
-_DRAWS = {"binomial": "binomial({0}, {1}, {2})", "poisson": "poisson({0}, {1})"}
+_CALLS = {
+    "binomial": "binomial({0}, {1}, {2})",
+    "poisson": "poisson({0}, {1})",
+    "search": "search({0}, {1}, {2}, {3}, {4}, {5}, {6}, {7})",
+    "take": "fetch({0}, {1})",
+}
 _TEMPLATE = """\
 def kernel(matrix, weights, ticks, ints, floats, streams{tables}):
     lanes = stack({size})
@@ -70,7 +75,10 @@ def write(program: Program, lowered: Lowered, recorded: tuple[str, ...]) -> Sour
         gained = g("add", total, g("mul", g.leaf("weight", float, None), values["reward"]))
         stores[RETURN] = g("select", running, gained, total) if program.can_end else gained
 
-    homes = {values[name]: rows[source] for name, source in program.inputs.items()} | {status: STATUS, total: RETURN}
+    homes = {lowered.inputs[name]: rows[source] for name, source in program.inputs.items()} | {
+        status: STATUS,
+        total: RETURN,
+    }
     writer = _Writer(homes, FIRST_VALUE + len(rows) + len(placed))
     return Source(
         writer.kernel(stores),
@@ -95,8 +103,8 @@ class _Writer:
         loops: dict[int, list[Node]] = defaultdict(list)
         nodes = ancestry(stores.values())
         for node in nodes:
-            if node.args:
-                earliest = max(loop_of.get(arg, 0) + _is_scalar(arg) for arg in node.args)
+            if node.args or node.op == "noise":
+                earliest = max((loop_of.get(arg, 0) for arg in node.args), default=0)
                 loop_of[node] = earliest + (earliest % 2 != _is_scalar(node))
                 loops[loop_of[node]].append(node)
         last = max((loop + loop % 2 for loop in loops), default=0)
@@ -108,8 +116,7 @@ class _Writer:
                 self.home(node)
         lines = []
         for loop in range(last):
-            for group in [[node] for node in loops[loop]] if loop % 2 else [loops[loop]] * bool(loops[loop]):
-                lines += self.search(group[0]) if group[0].op == "search" else self.loop(group, {})
+            lines += self.loop(loops[loop], {}) if loops[loop] else []
         lines += self.loop(loops[last], stores)
         tables = "".join(f", table{index}" for index in self.passed["table"].values())
         body = "\n".join(" " * 12 + line for line in lines)
@@ -127,10 +134,17 @@ class _Writer:
         def operand(node: Node) -> str:
             if node in self.names:
                 return self.names[node]
+            if node.op == "table":
+                return self.read(node)
             return repr(node.value) if node.constant and node.kind is not float else named(node, self.read(node))
 
         for node in nodes:
-            named(node, (_DRAWS.get(node.op) or OPERATORS[node.op].source).format(*map(operand, node.args)))
+            if node.op == "noise":
+                stream = f"streams[{self.passed['streams'].setdefault(node, len(self.passed['streams']))}]"
+                named(node, f"uniform(uint64(lanes[{KEY * STRIDE} + i]) + ({stream} + ticks[t]))")
+            else:
+                scalar = _CALLS.get(node.op) if _is_scalar(node) else None
+                named(node, (scalar or OPERATORS[node.op].source).format(*map(operand, node.args)))
         kept = {self.homes[node]: node for node in nodes if node in self.homes} | stores
         results = {row: operand(node) for row, node in kept.items()}
         for row, node in kept.items():
@@ -140,15 +154,6 @@ class _Writer:
         if STATUS in stores:
             lines.append(f"gone += {results[STATUS]} != {RUNNING}")
         return ["for i in range(width):", *(f"    {line}" for line in lines)]
-
-    def search(self, node: Node) -> list[str]:
-        row, u, *tables = node.args
-        fresh = {self.home(arg): arg for arg in (row, u) if arg not in self.homes}
-        offsets = ", ".join(str(self.home(item) * STRIDE) for item in (row, u, node))
-        call = f"search(lanes, width, {offsets}, {', '.join(map(self.read, tables))})"
-        for arg in fresh.values():
-            del self.homes[arg]
-        return [*(self.loop([], fresh) if fresh else []), call]
 
     def home(self, node: Node) -> int:
         if node not in self.homes:
@@ -162,10 +167,8 @@ class _Writer:
             return {int: stored, float: f"from_bits({stored})", bool: f"{stored} != 0"}[node.kind]
         if node.op == "weight":
             return "weights[t]"
-        group = {"noise": "streams", "table": "table"}.get(node.op, "floats" if node.kind is float else "ints")
+        group = "table" if node.op == "table" else "floats" if node.kind is float else "ints"
         index = self.passed[group].setdefault(node, len(self.passed[group]))
-        if node.op == "noise":
-            return f"uniform(uint64(lanes[{KEY * STRIDE} + i]) + (streams[{index}] + ticks[t]))"
         return f"table{index}" if node.op == "table" else f"{group}[{index}]"
 
     def arguments(self) -> tuple[np.ndarray, ...]:
@@ -178,4 +181,6 @@ class _Writer:
 
 
 def _is_scalar(node: Node) -> bool:
-    return bool(node.args) and (node.op not in OPERATORS or OPERATORS[node.op].scalar)
+    if node.op == "take":
+        return not node.args[1].constant
+    return bool(node.args) and (node.op in _CALLS or OPERATORS[node.op].scalar)

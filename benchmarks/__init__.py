@@ -1,0 +1,1 @@
+"""Speed beside the fastest peers. Run it with `make bench`, while nothing else runs."""
