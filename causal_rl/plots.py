@@ -59,7 +59,6 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
         }
         style |= {"ec": ACCENT, "lw": 2} if about["intervened"] else {"ec": "#4a5568", "lw": 1}
         boxes[name] = axes.text(places[name][0], places[name][1], _plain(name), ha="center", va="center", bbox=style)
-    figure.draw_without_rendering()  # This sizes the boxes, at whose edges the arrows stop.
     for source, target in graph.edges:
         others = np.array([[*places[name], 0.045 * len(name) + 0.1] for name in graph if name not in (source, target)])
         arrow = FancyArrowPatch(
@@ -71,6 +70,7 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
             arrowstyle="-|>",
             mutation_scale=11,
             color="#4a5568",
+            zorder=4,  # Drawing the boxes first sizes them, and the arrows stop at their edges.
         )
         axes.add_patch(arrow)
     return figure
@@ -78,7 +78,12 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
 
 def _layers(graph: nx.DiGraph) -> list[list[str]]:
     """Nodes by depth, with each helper just before its first child, and each layer ordered to follow its neighbours."""
-    depth = {name: level for level, layer in enumerate(nx.topological_generations(graph)) for name in layer}
+    depth: dict[str, int] = {}
+    step_of = dict(graph.nodes(data="step", default=0))
+    for _, names in itertools.groupby(sorted(nx.topological_sort(graph), key=step_of.__getitem__), step_of.get):
+        first = max(depth.values(), default=-1) + 1
+        for name in names:
+            depth[name] = max([first, *(depth[parent] + 1 for parent in graph.predecessors(name))])
     for name in reversed(list(depth)):
         if graph.nodes[name]["kind"] == "helper" and graph.out_degree(name):
             depth[name] = min(depth[child] for child in graph.successors(name)) - 1
@@ -107,9 +112,10 @@ def plot_law(values: np.ndarray, probabilities: np.ndarray, label: str) -> Figur
     axes = figure.subplots()
     if len(values) <= 100:
         axes.bar(values, probabilities, 0.8 * (np.diff(values).min() if len(values) > 1 else 1), color=INK, ec=INK)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=values.dtype.kind == "i"))
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=values.dtype.kind == "i"))
     else:
         axes.hist(values, 50, weights=probabilities, density=True, color=INK)
+        axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.set(xlabel=_plain(label), ylabel="probability" if len(values) <= 100 else "density")
     return figure
 

@@ -46,7 +46,7 @@ def select(_: Any, condition: Any, yes: Any, no: Any) -> Any:
 
 @intrinsic
 def fetch(_: Any, table: Any, place: Any) -> Any:
-    """``table[place]``, as a load that LLVM leaves scalar. A vector gather is several times slower on some processors."""
+    """``table[place]``, as a load that LLVM leaves scalar. Some processors gather several times more slowly."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(table)(context, builder, values[0]).data
@@ -130,7 +130,7 @@ def search(
     starts: np.ndarray,
     totals: np.ndarray,
     values: np.ndarray,
-) -> int:
+) -> Any:
     """`Outcomes.quantiles` for one draw, where the guide has not settled it already. -1 if there is no such law."""
     known = np.int64(guide[np.uint64(bucket)])
     if known >= 0:

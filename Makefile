@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench
+
+demo: .venv/.core
+	@$(BIN)/causal-rl demo
+
+test: .venv/.test
+	$(BIN)/python -m pytest -q
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# GROUPS picks some of the groups in benchmarks/__main__.py.
+bench: .venv/.bench .venv-gymnax/.ready
+	@$(BIN)/python -m benchmarks $(GROUPS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv, which takes a minute or two the first time."
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.test .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable ".[$*]"
+	@touch $@
+
+.venv-gymnax/.ready:
+	$(PYTHON) -m venv .venv-gymnax
+	.venv-gymnax/bin/python -m pip install --quiet gymnax==1.1.0 jax==0.10.2
+	@touch $@
