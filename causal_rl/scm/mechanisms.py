@@ -20,6 +20,7 @@ class Mechanism:
 
     With ``batched=True`` it takes one NumPy array for each parent and returns an array with a row for each episode.
     A torch module gets the parents as the columns of one tensor, unless its ``forward`` takes one argument for each.
+    They are floats, or integers if its first layer is an embedding.
     """
 
     fn: Callable[..., Any]
@@ -88,10 +89,16 @@ class TorchCall:
         import torch
 
         weight = next((item for item in self.module.parameters() if item.is_floating_point()), torch.empty(0))
-        arrays = [np.column_stack(columns)] if self.stacked else columns
+        first = next(layer for layer in self.module.modules() if not list(layer.children()))
+        embeds = isinstance(first, torch.nn.Embedding) and all(column.dtype.kind == "i" for column in columns)
+        arrays = [np.column_stack(columns)] if self.stacked and not (embeds and len(columns) == 1) else columns
+        dtype = torch.int64 if embeds else weight.dtype
         with torch.no_grad():
-            output = self.module(*(torch.tensor(array, dtype=weight.dtype, device=weight.device) for array in arrays))
-        return (output.probs if isinstance(output, torch.distributions.Categorical) else output).cpu().numpy()
+            output = self.module(*(torch.tensor(array, dtype=dtype, device=weight.device) for array in arrays))
+        output = output.probs if isinstance(output, torch.distributions.Categorical) else output
+        if not isinstance(output, torch.Tensor):
+            raise TypeError(f"a module must return one tensor or a Categorical, not a {type(output).__name__}")
+        return output.cpu().numpy()
 
 
 def argument_names(fn: Callable[..., Any], known: Collection[str]) -> tuple[tuple[str, ...], bool]:

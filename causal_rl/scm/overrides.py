@@ -10,7 +10,7 @@ from causal_rl.scm.agents import declare_agent
 from causal_rl.scm.domains import as_number
 from causal_rl.scm.dynamics import Dynamics
 from causal_rl.scm.fingerprint import Fingerprint
-from causal_rl.scm.timed import ALWAYS, Do
+from causal_rl.scm.timed import ALWAYS, Do, alike
 from causal_rl.scm.variables import Variable, declare
 
 if TYPE_CHECKING:
@@ -91,8 +91,7 @@ def _check_timing(model: "CausalMDP", override: Override) -> None:
 def _check_agreement(first: Override, second: Override) -> None:
     if first.name != second.name or (step := _first_shared(first.do.steps, second.do.steps)) is None:
         return
-    one, other = first.do.items[0][1], second.do.items[0][1]
-    if one is not other and (as_number(one) is None or as_number(one) != as_number(other)):
+    if not alike(first.do.items[0][1], second.do.items[0][1]):
         raise ModelError(f"{first.do!r} and {second.do!r} both set `{first.name}` at step {step}. Keep one of them.")
 
 

@@ -162,7 +162,7 @@ def _action_by_action(
 def _from_array(policy: Any, actions: Mapping[str, Domain], observed: Mapping[str, Domain | None]) -> Policy:
     """Actions with an axis for each observed variable, or probabilities with a further axis for the action."""
     try:
-        table = np.asarray(policy)
+        table = np.asarray(policy.detach().cpu() if hasattr(policy, "detach") else policy)
     except ValueError:
         raise ModelError("The rows of the policy's table differ in length. Make it rectangular.") from None
     if table.dtype.kind not in "biuf":

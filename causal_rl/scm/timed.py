@@ -8,7 +8,8 @@ from typing import Any, Self
 import cloudpickle
 
 from causal_rl.errors import ModelError
-from causal_rl.scm.domains import as_count
+from causal_rl.scm.domains import as_count, as_number
+from causal_rl.scm.fingerprint import Fingerprint
 from causal_rl.scm.mechanisms import Mechanism
 
 FOREVER = 2**62
@@ -68,7 +69,9 @@ class Timed:
         raise ModelError(f"{cls.__name__.lower()}= takes a dict, a {cls.__name__} or a list of them, not {argument!r}.")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and (self.values, self.steps) == (other.values, other.steps)
+        if not isinstance(other, type(self)) or (self.values.keys(), self.steps) != (other.values.keys(), other.steps):
+            return False
+        return all(alike(value, other.values[name]) for name, value in self.items)
 
     def __hash__(self) -> int:
         return hash((frozenset(self.values), self.steps))
@@ -79,6 +82,13 @@ class Timed:
     def __repr__(self) -> str:
         shown = (f"{name!r}: {Mechanism(item) if hasattr(item, '__code__') else item!r}" for name, item in self.items)
         return f"{type(self).__name__}({{{', '.join(shown)}}}, at={self.at!r})"
+
+
+def alike(one: Any, other: Any) -> bool:
+    """Whether two numbers are equal, or two functions, distributions or tables behave in the same way."""
+    if (number := as_number(one)) is not None:
+        return number == as_number(other)
+    return one is other or Fingerprint(one) == Fingerprint(other)
 
 
 def _unpack(kind: type[Timed], values: bytes, at: int | range | Always) -> Timed:

@@ -167,6 +167,13 @@ def test_a_float32_box_accepts_its_own_bounds_and_no_more(counter):
         model.do(x=0.7001)
 
 
+def test_dos_that_do_the_same_are_equal_and_do_not_conflict(shop):
+    for make in (int, crl.Bernoulli, lambda n: np.full((21, 2), n), lambda n: lambda stock: n):
+        one, same, other = (crl.Do({"order": make(n)}) for n in (1, 1, 0))
+        assert one == same != other
+        assert crl.value(shop, restock, do=[one, same]) == crl.value(shop, restock, do=one)
+
+
 def test_a_do_is_a_frozen_printable_value():
     do = crl.Do({"order": 5}, at=range(2, 4))
     assert repr(do) == "Do({'order': 5}, at=range(2, 4))"

@@ -160,6 +160,14 @@ def test_a_torch_module_gives_scores_or_probabilities(shop, torch):
     assert layer.training
 
 
+def test_an_embedding_is_a_q_table_and_a_tensor_is_a_table(counter, torch):
+    scores = torch.tensor(np.random.default_rng(1).normal(size=(10, 3)), requires_grad=True)
+    assert_same(counter(), torch.nn.Embedding.from_pretrained(scores), scores.argmax(1).numpy())
+    assert_same(counter(), scores.softmax(1), scores.softmax(1).tolist())
+    with pytest.raises(crl.MechanismError, match=r"`a`.*one tensor.*not a tuple"):
+        crl.value(counter(), torch.nn.GRU(1, 3))
+
+
 def test_a_torch_module_gives_a_real_action_or_is_a_mechanism(counter, torch):
     layer = torch.nn.Linear(1, 1)
     layer.weight.data[:], layer.bias.data[:] = -0.5, 1
