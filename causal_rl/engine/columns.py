@@ -3,6 +3,7 @@
 A function runs as its traced formula where it has one. Flagged rows, and functions that do not trace, go to Python.
 """
 
+import functools
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from causal_rl.engine.tracing import Graph, Node, Untraceable, trace
 from causal_rl.engine.tracing.expressions import Formula
 from causal_rl.errors import UncompiledWarning
-from causal_rl.scm.domains import LARGEST_INTEGER
+from causal_rl.scm.domains import LARGEST_INTEGER, as_number
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.outcomes import distinct_rows
 from causal_rl.scm.programs import Program
@@ -78,7 +79,9 @@ class Evaluator:
             return values
         low, high = domain.limits if domain else (-np.inf, np.inf)
         fractional = domain is not None and domain.integer and values.dtype.kind != "i"
-        if not (low <= values.min() and values.max() <= high) or (fractional and np.any(values % 1)):
+        # Only machine numbers pass a NaN on to their minimum.
+        in_range = values.dtype != object and low <= values.min() and values.max() <= high
+        if not in_range or (fractional and np.any(values % 1)):
             with np.errstate(invalid="ignore"):
                 row = int(np.argmin((low <= values) & (values <= high) & (values % 1 == 0 if fractional else True)))
             variable.check(values[row], self.row(variable, columns, row), step)
@@ -203,7 +206,7 @@ class Evaluator:
             return float, (0, 0)
         if name and (domain := self.program.domain(name)) and domain.integer:
             return int, (int(domain.low), int(domain.high))
-        low, high = int(column.min()), int(column.max())
+        low, high = int(column.min(initial=0)), int(column.max(initial=0))
         span = min(1 << max(-low, high, 3).bit_length(), LARGEST_INTEGER + 1)
         return int, (0 if low >= 0 else 1 - span, span - 1)
 
@@ -234,10 +237,10 @@ def _column(numbers: Any) -> np.ndarray:
     """Numbers as int64 or float64. Integers too large to be exact as floats stay Python's."""
     array = np.asarray(numbers)
     if array.dtype.kind == "f":
-        large = isinstance(numbers, list) and array.size and np.abs(array).max() > LARGEST_INTEGER
-        return (
-            np.array(numbers, object) if large and all(type(item) is int for item in numbers) else array.astype(float)
-        )
+        if isinstance(numbers, list) and (np.abs(array) >= LARGEST_INTEGER).any():
+            if any(isinstance(item, int | np.integer) and abs(int(item)) > LARGEST_INTEGER for item in numbers):
+                return np.array([as_number(item) for item in numbers], object)
+        return array.astype(float)
     if (
         array.dtype.kind in "biu"
         and -LARGEST_INTEGER <= int(array.min(initial=0)) <= int(array.max(initial=0)) <= LARGEST_INTEGER
@@ -247,10 +250,13 @@ def _column(numbers: Any) -> np.ndarray:
 
 
 def _warn_once(variable: Variable, mechanism: Mechanism, reason: str) -> None:
-    code = getattr(mechanism.fn, "__code__", None)
-    if (key := (variable.name, code or type(mechanism.fn))) not in _warned:
+    function: Any = mechanism.fn
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    if (key := (variable.name, code or type(function))) not in _warned:
         _warned.add(key)
-        place = f" ({code.co_name}, {code.co_filename}:{code.co_firstlineno})" if code else ""
+        place = f" ({code.co_qualname}, {code.co_filename}:{code.co_firstlineno})" if code else ""
         message = (
             f"The function for `{variable.name}`{place} runs uncompiled, because {reason}. Its answers are the same."
         )

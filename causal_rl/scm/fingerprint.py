@@ -16,6 +16,7 @@ from causal_rl.scm.capture import (
     globals_read,
     is_frozen,
     is_library,
+    modules_imported,
     names_read,
     package_of,
 )
@@ -26,17 +27,19 @@ _digests: dict[int, Hashable] = {}
 class Fingerprint:
     """All that a value's behaviour depends on, hashed once. ``live`` says whether a captured value can still change."""
 
-    __slots__ = ("_hash", "_parts", "_seen", "live", "nbytes")
+    __slots__ = ("_attributes", "_hash", "_modules", "_parts", "_seen", "live", "nbytes")
 
     def __init__(self, value: Any) -> None:
         self.live, self.nbytes = False, 0
         self._seen: dict[int, tuple[int, Any]] = {}
+        self._modules: dict[types.ModuleType, None] = {}
+        self._attributes: set[str] = set()
         try:
-            self._parts = self._walk(value)
+            self._parts: Hashable = self._walk(value), *self._module_attributes()
         except Exception:  # It cannot be looked into, so it equals nothing else and is never found in a cache.
             self._parts, self.live = object(), True
         self._hash = hash(self._parts)
-        self._seen = {}
+        self._seen, self._modules, self._attributes = {}, {}, set()
 
     def __hash__(self) -> int:
         return self._hash
@@ -44,21 +47,23 @@ class Fingerprint:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Fingerprint) and self._hash == other._hash and self._parts == other._parts
 
-    def _walk(self, value: Any, attributes: frozenset[str] = frozenset()) -> Hashable:
+    def _walk(self, value: Any) -> Hashable:
         kind = type(value)
         if kind in (int, str, bytes, range, type(None), Fingerprint):
             return value
         if kind in (float, bool, complex) or isinstance(value, np.generic | np.dtype):
             return kind.__name__, repr(value)
         if isinstance(value, types.ModuleType):
-            return value.__name__ if is_library(value) else self._module(value, attributes)
+            if not is_library(value):
+                self.live, self._modules[value] = True, None
+            return value
         if id(value) in self._seen:
             return "again", self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value
         if kind in (tuple, list, set, frozenset):
-            return kind, *(self._walk(item, attributes) for item in value)
-        if kind is dict:
-            return kind, *((self._walk(key), self._walk(item, attributes)) for key, item in value.items())
+            return kind, *map(self._walk, value)
+        if kind in (dict, types.MappingProxyType):
+            return kind, *((self._walk(key), self._walk(item)) for key, item in value.items())
         if kind is np.ndarray and value.dtype != object:
             self.nbytes += value.nbytes
             return _digest(value)
@@ -73,13 +78,22 @@ class Fingerprint:
             return function
         self.live |= CAPTURED not in function.__globals__
         cells = [cell_contents(cell) for cell in function.__closure__ or ()]
-        read = [globals_read(function), cells, function.__defaults__, function.__kwdefaults__]
-        return function.__code__, self._walk(read, names_read(function.__code__)[1])
+        code = function.__code__
+        self._attributes.update(names_read(code)[1], (text for text in code.co_consts if isinstance(text, str)))
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        return code, self._walk([globals_read(function), cells, defaults, vars(function), modules_imported(function)])
 
-    def _module(self, module: types.ModuleType, attributes: frozenset[str]) -> Hashable:
-        self.live = True
-        read = {name: vars(module)[name] for name in sorted(attributes) if name in vars(module)}
-        return module.__name__, *((name, self._walk(item, attributes - {name})) for name, item in read.items())
+    def _module_attributes(self) -> Iterator[Hashable]:
+        """Those of the user's modules that any function met so far names, since a module can be passed around."""
+        done: set[tuple[types.ModuleType, str]] = set()
+        while pending := [
+            (module, name)
+            for module in self._modules
+            for name in sorted(self._attributes & vars(module).keys())
+            if (module, name) not in done
+        ]:
+            done.update(pending)
+            yield from ((name, self._walk(vars(module)[name])) for module, name in pending)
 
     def _class(self, kind: type) -> Hashable:
         if package_of(kind) == "causal_rl" or is_library(kind):

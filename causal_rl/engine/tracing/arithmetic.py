@@ -16,6 +16,7 @@ class Arithmetic:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.fault = graph.constant(False)
+        self.unsigned_zeros = False  # Whether a zero may have another sign than it would have in Python.
 
     def require(self, condition: Node) -> Node:
         self.fault = self.graph("or", self.fault, self.graph("not", condition))
@@ -118,6 +119,8 @@ class Arithmetic:
     def libm(self, name: str, *operands: Node) -> Node:
         g = self.graph
         reals = [g.cast(operand, float) for operand in operands]
+        if name == "atan2" and self.unsigned_zeros:
+            self.require(g("or", g.cast(reals[0], bool), g("lt", 0.0, reals[1])))
         if g.fast and name in elementary.FUNCTIONS and reals[0].diffuse:
             result, valid = elementary.FUNCTIONS[name](g, *reals)
             self.require(valid)
@@ -125,6 +128,14 @@ class Arithmetic:
         result = g(name, *reals)
         self.require(self.finite(result))
         return result
+
+    def copysign(self, a: Node, b: Node) -> Node:
+        g = self.graph
+        self.require(g("lt", 0.0, g("abs", b)) if self.unsigned_zeros else g("eq", b, b))
+        return g("copysign", a, b)
+
+    def invert(self, x: Node) -> Node:
+        return self.graph("not", x) if x.kind is bool else self.sub(self.graph.constant(-1), x)
 
     def sqrt(self, x: Node) -> Node:
         self.require(self.compare("le", self.graph.constant(0), x))

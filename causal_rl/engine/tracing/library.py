@@ -6,29 +6,76 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from causal_rl.engine.tracing import compensated
+from causal_rl.engine.tracing.arrays import ARRAY_FUNCTIONS, Array, LocalArray, call_ufunc, stand_in
 from causal_rl.engine.tracing.expressions import Node, Untraceable
-from causal_rl.engine.tracing.lookups import ArrayTable, Keyed, ListTable, Table
+from causal_rl.engine.tracing.lookups import Keyed, ListTable
 from causal_rl.engine.tracing.operators import LIBM
-from causal_rl.engine.tracing.symbols import BINARY, COMPARISONS, Path, Symbol, apply, as_symbol, is_number
+from causal_rl.engine.tracing.symbols import BINARY, COMPARISONS, WIDE, Path, Symbol, as_symbol, either, is_number
+from causal_rl.engine.tracing.ufuncs import UFUNCS, convert, libm
+
+_PLAIN = (int, float, str, bytes, range, slice, type, np.generic, np.dtype, np.ndarray, np.finfo, np.iinfo, type(None))
 
 
 def symbolic(value: Any) -> bool:
     """Whether a stand-in is, or may be, anywhere in ``value``."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset):
         return any(map(symbolic, value))
-    if isinstance(value, dict):
-        return symbolic(list(value.values()))
-    if isinstance(value, np.ndarray):
-        return value.dtype == object
-    return not isinstance(value, int | float | str | bytes | range | type | np.generic | np.dtype | type(None))
+    return symbolic(list(value.items())) if isinstance(value, dict) else not isinstance(value, _PLAIN)
 
 
-def _real(rule: Callable[..., Node]) -> Callable[..., Symbol]:
+def call_library(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call a library function: as it is on plain values, and by its stand-in where there is a symbol."""
+    if function in _TRANSPARENT:
+        return function(*arguments, **options)
+    arguments, options = _real_type(arguments), {name: _real_type(item) for name, item in options.items()}
+    plain = [_known(item) for item in arguments]
+    if not symbolic([plain, options]) and function is not np.asarray:
+        return _call_plainly(function, arguments, plain, options)
+    if isinstance(function, np.ufunc) and not options and len(arguments) == function.nin:
+        return call_ufunc(function, *arguments)
+    if function not in STAND_INS:
+        raise Untraceable(f"it calls {_name(function)}")
+    return STAND_INS[function](*arguments, **options)
+
+
+def _real_type(value: Any) -> Any:
+    """A type in place of its stand-in, as ``dtype`` and `isinstance` need it."""
+    if type(value) is tuple:
+        return tuple(map(_real_type, value))
+    return wrapped if isinstance(wrapped := getattr(value, "__wrapped__", None), type) else value
+
+
+def _known(value: Any) -> Any:
+    if isinstance(value, Symbol) and value.node.constant and not value.others:
+        return value.type(value.node.value)
+    known = value.known() if isinstance(value, Array | ListTable) else None
+    return value if known is None else known
+
+
+def _call_plainly(function: Callable[..., Any], arguments: Any, plain: list[Any], options: dict[str, Any]) -> Any:
+    arrays = [item for item in plain if isinstance(item, np.ndarray)]
+    for array in arrays:
+        array.flags.writeable = False  # These are copies or views, on which a change would be lost.
+    result = function(*plain, **options)
+    if symbolic(result) and not isinstance(result, Iterator):
+        raise Untraceable(f"it calls {_name(function)}")
+    fresh = isinstance(result, np.ndarray) and not any(np.may_share_memory(result, array) for array in arrays)
+    if isinstance(result, np.ndarray) and not fresh and LocalArray in map(type, arguments):
+        raise Untraceable(f"it takes a view of an array with {_name(function)}")
+    return stand_in(result, fresh)
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _real(rule: Callable[..., Node]) -> Callable[..., Any]:
     """A function of the math module, which reads any number as a Python float."""
 
     def function(*operands: Any) -> Symbol:
@@ -39,13 +86,20 @@ def _real(rule: Callable[..., Node]) -> Callable[..., Symbol]:
     return function
 
 
-def _libm(name: str) -> Callable[..., Node]:
-    return lambda path, *operands: path.libm(name, *operands)
+def _pinned(function: Callable[..., int]) -> Callable[..., int]:
+    return lambda *operands: function(*map(operator.index, operands))
 
 
-def _log(x: Any, base: Any = None) -> Any:
-    log = _real(_libm("log"))
-    return log(x) if base is None else log(x) / log(base)  # type: ignore[operator]
+def _log(x: Any, base: Any = math.e) -> Any:
+    log = _real(libm("log"))
+    return log(x) if base is math.e else log(x) / log(base)
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    x, y, relative, absolute = map(_real(lambda path, x: x), (a, b, rel_tol, abs_tol))
+    gap = abs(y - x)
+    Path.current.get().require(((gap < math.inf) & (relative >= 0) & (absolute >= 0)).node)
+    return (gap == 0) | (gap <= abs(relative * x)) | (gap <= abs(relative * y)) | (gap <= absolute)
 
 
 def _extreme(op: str) -> Callable[..., Any]:
@@ -55,223 +109,65 @@ def _extreme(op: str) -> Callable[..., Any]:
         if not (is_number(a) and is_number(b) and symbolic([a, b])):
             return builtin(a, b)
         first, second = as_symbol(a), as_symbol(b)
-        kinds = {first.type, second.type}
-        if len(kinds) > 1 and not kinds <= {int, float, np.int64, np.float64}:
-            return builtin(a, b)  # The result's type depends on which wins, so branch.
-        node = Path.current.get().extreme(op, first.node, second.node)
-        return Symbol(node, kinds.pop() if len(kinds) == 1 else type(first.type(1) + second.type(1)))
+        types = first.types | second.types
+        if len(types) > 1 and not types <= WIDE:
+            return builtin(a, b)  # What follows depends on the winner's type, so branch.
+        return either(Path.current.get().extreme(op, first.node, second.node), types)
 
     def function(*operands: Any, **options: Any) -> Any:
+        if options:
+            return builtin(*operands, **options)
         items = list(operands[0] if len(operands) == 1 else operands)
-        return builtin(items, **options) if options or not items else functools.reduce(pair, items)
+        return functools.reduce(pair, items) if items else builtin(items)
 
     return function
 
 
-def _numpy_extreme(op: str) -> Callable[..., Node]:
-    def rule(path: Path, a: Node, b: Node) -> Node:
-        path.require(path.compare("eq", b, b))  # NumPy's version passes on a NaN from either side.
-        return path.extreme(op, a, b)
-
-    return rule
-
-
-def _logical(op: str) -> Callable[..., Node]:
-    return lambda path, *operands: path.graph(op, *(path.graph.cast(operand, bool) for operand in operands))
-
-
-def _sign(path: Path, x: Node) -> Node:
-    zero = path.graph.constant(0)
-    path.require(path.compare("eq", x, x))
-    return path.sub(path.compare("gt", x, zero), path.compare("lt", x, zero))
-
-
-def _copysign(path: Path, a: Node, b: Node) -> Node:
-    return path.graph("copysign", path.graph.cast(a, float), path.graph.cast(b, float))
-
-
-_NUMPY_NAMES = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "divide",
-    "floordiv": "floor_divide",
-    "mod": "remainder",
-    "pow": "power",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "lshift": "left_shift",
-    "rshift": "right_shift",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-    "eq": "equal",
-    "ne": "not_equal",
-}
-_UFUNCS: dict[Any, Callable[..., Node]] = {
-    **{getattr(np, _NUMPY_NAMES[op]): rule for op, rule in (BINARY | COMPARISONS).items()},
-    **{getattr(np, name): _libm(name) for name in LIBM if name not in ("pow", "erf", "erfc")},
-    **{getattr(np, f"logical_{op}"): _logical(op) for op in ("and", "or", "xor", "not")},
-    **{getattr(np, how): functools.partial(Path.rounded, how=how) for how in ("floor", "ceil", "rint")},
-    **dict.fromkeys([np.absolute, np.fabs], lambda path, x: path.graph("abs", path.numeric(x))),
-    np.negative: lambda path, x: path.graph("neg", path.numeric(x)),
-    np.square: lambda path, x: path.mul(x, x),
-    np.minimum: _numpy_extreme("min"),
-    np.maximum: _numpy_extreme("max"),
-    np.sqrt: Path.sqrt,
-    np.sign: _sign,
-    np.copysign: _copysign,
-    np.isfinite: Path.finite,
-    np.isnan: lambda path, x: path.compare("ne", x, x),
-}
-
-
-def call_ufunc(ufunc: np.ufunc, *operands: Any) -> Any:
-    if ufunc is np.matmul:
-        return np.dot(*map(_entries, operands))
-    if ufunc not in _UFUNCS:
-        raise Untraceable(f"it calls {ufunc.__name__}")
-
-    def scalar(*numbers: Any) -> Symbol:
-        result = apply(ufunc, _UFUNCS[ufunc], *numbers)
-        if result.type is np.float32 and ufunc.__name__.replace("arc", "a").replace("power", "pow") in LIBM:
-            raise Untraceable(f"it calls {ufunc.__name__} in float32")
-        return result
-
-    if all(map(is_number, operands)):
-        return scalar(*operands)
-    return np.frompyfunc(scalar, len(operands), 1)(*(_entries(operand, weak=True) for operand in operands))
-
-
-def _entries(value: Any, weak: bool = False) -> np.ndarray:
-    """An array of symbols, all of the type that NumPy would have given the array. A ``weak`` number keeps its own."""
-    value = (
-        np.asarray(value) if isinstance(value, ArrayTable) else list(value) if isinstance(value, ListTable) else value
-    )
-    if isinstance(value, list | tuple):
-        parts = [_entries(item) for item in value]
-        value = np.stack(parts) if parts else np.empty(0)
-    array = np.empty(() if is_number(value) else np.shape(value), object)
-    for index in np.ndindex(array.shape):
-        array[index] = as_symbol(value if is_number(value) else value[index])
-    if array.size and not (weak and is_number(value)):
-        common = np.result_type(*{item.type for item in array.flat}).type
-        for index in np.ndindex(array.shape):
-            array[index] = _convert(common, array[index])
-    return array
-
-
-def _convert(kind: type, value: Any) -> Symbol:
-    path, symbol = Path.current.get(), as_symbol(value)
-    if symbol.type is kind:
-        return symbol
-    group = np.dtype(kind).kind
-    node = (
-        path.truncate(symbol.node) if group in "iu" else path.graph.cast(symbol.node, bool if group == "b" else float)
-    )
-    return apply(kind, lambda path, x: x, Symbol(node, node.kind))
-
-
-def _array(value: Any, dtype: Any = None) -> Any:
-    if isinstance(value, ArrayTable) and dtype is None:
+def _asarray(value: Any, dtype: Any = None) -> Any:
+    if isinstance(value, Array) and dtype is None:
         return value
-    array = _entries(value)
-    if dtype is not None:
-        kind = np.dtype(getattr(dtype, "__wrapped__", dtype)).type
-        array = np.frompyfunc(functools.partial(_convert, kind), 1, 1)(array)
-    return array
-
-
-def _where(condition: Any, yes: Any, no: Any) -> Symbol:
-    g = Path.current.get().graph
-    chosen = g.cast(as_symbol(condition).node, bool)
-    return apply(lambda a, b: np.where(True, a, b), lambda _, a, b: g("select", chosen, *g.common(a, b)), yes, no)
-
-
-def _clip(x: Any, a_min: Any, a_max: Any) -> Any:
-    x = x if a_min is None else call_ufunc(np.maximum, x, a_min)
-    return x if a_max is None else call_ufunc(np.minimum, x, a_max)
-
-
-def _total(reduction: Callable[..., Any]) -> Callable[..., Any]:
-    def function(values: Any) -> Any:
-        entries = _entries(values)
-        if entries.size and np.dtype(entries.flat[0].type).kind in "biu":  # NumPy totals small integers in 64 bits.
-            entries = _array(entries, np.int64)
-        return reduction(list(entries.flat))
-
-    return function
-
-
-def call_library(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call a library function: as it is on plain values, and by its stand-in where there is a symbol."""
-    plain = [np.asarray(item) if isinstance(item, ArrayTable) and item.whole else item for item in arguments]
-    options = {name: getattr(item, "__wrapped__", item) if name == "dtype" else item for name, item in options.items()}
-    if not symbolic([plain, options]):
-        result = function(*plain, **options)
-        numeric = type(result) is np.ndarray and result.size > 1 and result.dtype.kind in "biuf"
-        return ArrayTable.of(result, result.dtype.type) if numeric else result
-    if isinstance(function, np.ufunc) and not options:
-        return call_ufunc(function, *arguments)
-    if function not in STAND_INS:
-        raise Untraceable(f"it calls {getattr(function, '__name__', function)}")
-    return STAND_INS[function](*arguments, **options)
+    if isinstance(value, LocalArray) and np.dtype(dtype).type is value.symbols.flat[0].type:
+        return value
+    return call_library(np.array, value, dtype)
 
 
 def _type(value: Any) -> type:
-    if isinstance(value, Symbol | Table | Keyed):
+    """The type that a stand-in stands for. An input may be an int in one episode and a float in the next."""
+    if isinstance(value, Array):
+        return np.ndarray
+    if isinstance(value, Keyed | ListTable):
+        return value.stands_for
+    if not isinstance(value, (list, tuple, dict, set, *_PLAIN)):
         raise Untraceable("it asks for the type of an input")
-    return type(value)
+    return list if isinstance(value, list) else type(value)
 
 
 # These only iterate, call, compare and add, so they treat a symbol as they would a number.
-_TRANSPARENT: tuple[Any, ...] = (
-    *(sum, any, all, abs, round, divmod, pow, len, range, zip, enumerate, map, filter, reversed, sorted, iter, next),
+_TRANSPARENT: set[Any] = {
+    *(any, all, abs, round, divmod, pow, len, range, zip, enumerate, map, filter, reversed, sorted, iter, next),
     *(list, tuple, dict, set, frozenset, slice, functools.reduce, functools.partial, math.prod),
     *(math.floor, math.ceil, math.trunc, bisect.bisect_left, bisect.bisect_right),
     *(itertools.product, itertools.chain, itertools.accumulate, itertools.pairwise, itertools.combinations),
     *(getattr(operator, f"__{op}__") for op in (*BINARY, *COMPARISONS, "neg", "not", "getitem")),
-)
-_NUMBER_TYPES = (bool, int, float, np.bool_, np.int8, np.int16, np.int32, np.int64, np.uint8, np.float32, np.float64)
+}
+_NUMBER_TYPES: set[type] = {bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQfd")}
+_AS_IN_NUMPY = ("sqrt", "fabs", "copysign", "hypot", "isfinite", "isinf", "isnan", "radians", "degrees")
 
 STAND_INS: dict[Any, Callable[..., Any]] = {
-    **{function: function for function in _TRANSPARENT},
-    **{kind: functools.partial(_convert, kind) for kind in _NUMBER_TYPES},
-    **{getattr(math, name): _real(_libm(name)) for name in LIBM},
+    **ARRAY_FUNCTIONS,
+    **{kind: functools.partial(convert, kind) for kind in _NUMBER_TYPES},
+    **{getattr(math, name): _real(libm(name)) for name in LIBM},
+    **{getattr(math, name): _real(UFUNCS[getattr(np, name)]) for name in _AS_IN_NUMPY},
+    **{function: _pinned(function) for function in (math.comb, math.perm, math.factorial, math.gcd, math.isqrt)},
+    np.asarray: _asarray,
     min: _extreme("min"),
     max: _extreme("max"),
+    sum: compensated.builtin_sum,
     type: _type,
+    isinstance: lambda value, kinds: issubclass(_type(value), kinds),
     math.log: _log,
-    math.sqrt: _real(Path.sqrt),
-    math.fabs: _real(lambda path, x: path.graph("abs", x)),
-    math.copysign: _real(_copysign),
-    math.isfinite: _real(Path.finite),
-    math.isnan: _real(_UFUNCS[np.isnan]),
-    math.radians: _real(lambda path, x: path.graph("mul", x, math.pi / 180)),
-    math.degrees: _real(lambda path, x: path.graph("mul", x, 180 / math.pi)),
-    np.array: _array,
-    np.asarray: _array,
-    np.where: _where,
-    np.clip: _clip,
-    np.round: lambda x: call_ufunc(np.rint, x) if as_symbol(x).node.kind is float else x,
-    np.dot: lambda a, b: np.dot(_entries(a), _entries(b)),
-    np.sum: _total(sum),
-    np.prod: _total(math.prod),
-    np.mean: _total(lambda entries: sum(entries) / len(entries)),
-    np.max: lambda values: functools.reduce(np.maximum, _entries(values).flat),
-    np.min: lambda values: functools.reduce(np.minimum, _entries(values).flat),
-    np.argmax: lambda values: _best_place(values, "gt"),
-    np.argmin: lambda values: _best_place(values, "lt"),
+    math.isclose: _isclose,
+    math.dist: lambda p, q: STAND_INS[math.hypot](
+        *(convert(float, a) - convert(float, b) for a, b in zip(p, q, strict=True))  # type: ignore[operator]
+    ),
 }
-
-
-def _best_place(values: Any, better: str) -> Symbol:
-    path = Path.current.get()
-    g, nodes = path.graph, [path.in_domain(entry.node, None) for entry in _entries(values).flat]
-    best, place = nodes[0], g.constant(0)
-    for index, node in enumerate(nodes[1:], 1):
-        wins = path.compare(better, node, best)
-        best, place = g("select", wins, node, best), g("select", wins, index, place)
-    return Symbol(place, np.int64)

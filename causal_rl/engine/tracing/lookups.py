@@ -1,14 +1,14 @@
-"""Stand-ins for arrays, lists, dicts and sets, which a symbol can index. Every index is checked."""
+"""Stand-ins for tables, lists, dicts and sets, which a symbol can index. Every index is checked."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from causal_rl.engine.tracing.expressions import Node, Untraceable, loose_bounds
-from causal_rl.engine.tracing.symbols import Path, Symbol, as_symbol
+from causal_rl.engine.tracing.symbols import WIDE, Path, Symbol, as_symbol, either
+from causal_rl.scm.capture import is_frozen
 from causal_rl.scm.domains import LARGEST_INTEGER
 
 MOST_KEYS = 2**24
@@ -17,10 +17,10 @@ FEW = 4
 
 
 class Storage:
-    """An array's entries in one of the two widths that kernels read. ``element`` is the type that indexing gives."""
+    """An array's entries in one of the two widths that kernels read. Indexing gives one of ``types``."""
 
-    def __init__(self, array: np.ndarray, element: type) -> None:
-        self.array, self.element = array, element
+    def __init__(self, array: np.ndarray, types: frozenset[type]) -> None:
+        self.array, self.types = array, types
         self.flat: np.ndarray | None = None
 
     def take(self, offset: Node) -> Symbol:
@@ -30,7 +30,8 @@ class Storage:
             self.bounds = (0, 0) if real else (int(self.array.min()), int(self.array.max()))
             if max(map(abs, self.bounds)) > LARGEST_INTEGER or self.array.dtype.itemsize > 8:
                 raise Untraceable("it looks up numbers that are too wide")
-            self.flat = np.ascontiguousarray(self.array, dtype=np.float64 if real else np.int64).reshape(-1)
+            copy = None if is_frozen(self.array) else True
+            self.flat = np.array(self.array, np.float64 if real else np.int64, order="C", copy=copy).reshape(-1)
         bounds = self.bounds if path.specific else loose_bounds(*self.bounds)
         table = g.leaf("table", float if real else int, self.flat)
         if len(self.flat) > FEW:
@@ -39,7 +40,18 @@ class Storage:
             node = g("take", table, 0, bounds=bounds)
             for place in range(1, len(self.flat)):
                 node = g("select", g("eq", offset, place), g("take", table, place, bounds=bounds), node)
-        return Symbol(g.cast(node, bool) if self.array.dtype.kind == "b" else node, self.element)
+        return either(g.cast(node, bool) if self.array.dtype.kind == "b" else node, self.types)
+
+
+def checked_index(index: Symbol, size: int) -> Node:
+    """An index counted from the start. One that is out of range is flagged, and moved inside."""
+    path = Path.current.get()
+    if index.node.kind is not int:
+        raise Untraceable(f"it indexes a table with a {index.node.kind.__name__}")
+    if not size:
+        raise IndexError("the table is empty")
+    g, node = path.graph, path.within(index.node, (-size, size - 1))
+    return g("select", g("lt", node, 0), g("add", node, size), node, bounds=(0, size - 1))
 
 
 class Table:
@@ -47,14 +59,19 @@ class Table:
 
     def __init__(self, storage: Storage, axes: list[tuple[int, int]], offset: Node | None) -> None:
         self._storage, self._axes, self._offset = storage, axes, offset
+        self.shape = tuple(size for size, _ in axes)
 
     @classmethod
-    def of(cls, array: np.ndarray, element: type) -> Any:
+    def of(cls, array: np.ndarray, *types: type) -> Any:
         strides = [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
-        return cls(Storage(array, element), list(zip(array.shape, strides, strict=True)), None)
+        return cls(Storage(array, frozenset(types)), list(zip(array.shape, strides, strict=True)), None)
+
+    def known(self) -> Any:
+        """The real array, if this is the whole of it."""
+        return self._storage.array.view() if self._offset is None else None
 
     def __len__(self) -> int:
-        return self._axes[0][0]
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         if len(self) > MOST_SPELLED_OUT:
@@ -62,8 +79,8 @@ class Table:
         return (self._index((place,)) for place in range(len(self)))
 
     def _index(self, indices: tuple[Any, ...]) -> Any:
-        path = Path.current.get()
-        g, offset, kept = path.graph, self._offset or path.graph.constant(0), []
+        g = Path.current.get().graph
+        offset, kept = self._offset or g.constant(0), []
         if len(indices) > len(self._axes):
             raise IndexError("too many indices")
         for index, (size, stride) in zip(indices, self._axes, strict=False):
@@ -72,93 +89,68 @@ class Table:
                 kept.append((len(places), stride * places.step))
                 offset = g("add", offset, places.start * stride)
                 continue
-            node = self._place(as_symbol(index))
-            node = path.within(node, (-size, size - 1))
-            node = g("select", g("lt", node, 0), g("add", node, size), node, bounds=(0, size - 1))
-            offset = g("add", offset, g("mul", node, stride))
+            offset = g("add", offset, g("mul", checked_index(as_symbol(index), size), stride))
         kept += self._axes[len(indices) :]
         return type(self)(self._storage, kept, offset) if kept else self._storage.take(offset)
 
-    def _place(self, index: Symbol) -> Node:
-        if index.node.kind is not int:
-            raise Untraceable(f"it indexes a table with a {index.node.kind.__name__}")
-        return index.node
 
+class ListTable(Table, Sequence):
+    """Nested lists or tuples of numbers. Only the whole has its ``_source``."""
 
-class ArrayTable(Table, NDArrayOperatorsMixin):
-    """A NumPy array. Anything but indexing works on the array itself, or on an array of symbols for a row of it."""
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._index(index if isinstance(index, tuple) else (index,))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self.whole:
-            return self._storage.array
-        if math.prod(self.shape) > MOST_SPELLED_OUT:
-            raise Untraceable("it computes with a long row of a table")
-        entries = np.empty(self.shape, object)
-        for index in np.ndindex(self.shape):
-            entries[index] = self._index(index)
-        return entries
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        from causal_rl.engine.tracing.library import call_library
-
-        return call_library(getattr(ufunc, method) if method != "__call__" else ufunc, *inputs, **options)
-
-    def __bool__(self) -> bool:
-        return bool(self.__array__())
-
-    @property
-    def whole(self) -> bool:
-        return self._offset is None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(size for size, _ in self._axes)
-
-    def __getattr__(self, name: str) -> Any:
-        from causal_rl.engine.tracing.library import call_library
-
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name in ("sum", "max", "min", "argmax", "argmin", "dot", "prod", "mean"):
-            return lambda *arguments, **options: call_library(getattr(np, name), self, *arguments, **options)
-        if not self.whole and name not in ("size", "ndim"):
-            raise Untraceable(f"it uses .{name} of a row of a table")
-        return getattr(self.__array__(), name)
-
-
-class ListTable(Table):
-    """Nested lists or tuples of numbers."""
-
+    _source: Any = None
+    _members: Any = None
     __hash__ = None  # type: ignore[assignment]
 
-    def __getitem__(self, index: Any) -> Any:
-        return self._index((index,))
+    def known(self) -> Any:
+        return self._source
 
-    def _place(self, index: Symbol) -> Node:
-        return Path.current.get().numeric(index.node) if index.type is bool else super()._place(index)
+    @property
+    def stands_for(self) -> type:
+        return type(self._whole())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._index((+index if isinstance(index, Symbol | int) and as_symbol(index).types == {bool} else index,))
 
     def __contains__(self, item: Any) -> bool:
-        raise Untraceable("it searches a long list; a set would compile")
+        self._members = self._members or Keyed(frozenset(self._whole()), lambda value: value)
+        return item in self._members
+
+    def index(self, *arguments: Any) -> int:
+        return self._whole().index(*arguments)
+
+    def count(self, item: Any) -> int:
+        return self._whole().count(item)
 
     def __eq__(self, other: object) -> bool:
-        raise Untraceable("it compares a row of a long list")
+        return self._whole() == other
+
+    def _whole(self) -> Any:
+        if self._source is None:
+            raise Untraceable("it searches or compares a row of a long list")
+        return self._source
 
 
 def sequence_table(sequence: list[Any] | tuple[Any, ...]) -> ListTable | None:
     """A table for long, rectangular, nested lists of Python numbers. A short list is left to branch on its index."""
-    try:
-        array = np.array(sequence)
-    except (ValueError, TypeError, OverflowError):
+    leaves, shape = sequence, [len(sequence)]
+    while leaves and set(map(type, leaves)) <= {list, tuple} and len(set(map(len, leaves))) == 1:
+        shape.append(len(leaves[0]))
+        leaves = [item for row in leaves for item in row]
+    if len(leaves) <= 32 or (numbers := _numbers(leaves)) is None:
         return None
-    if array.size <= 32 or array.dtype.kind not in "bif":
+    table = ListTable.of(numbers.reshape(shape), *set(map(type, leaves)))
+    table._source = sequence
+    return table
+
+
+def _numbers(values: Sequence[Any]) -> np.ndarray | None:
+    """The values as an array, if they are numbers that one type of entry holds exactly."""
+    types = set(map(type, values))
+    if not (types <= WIDE or types in ({bool}, {np.bool_}, {np.float32})):
         return None
-    element = {"b": bool, "i": int, "f": float}[array.dtype.kind]
-    if not set(map(type, np.array(sequence, object).flat)) <= {element, int}:
+    if any(abs(int(item)) > LARGEST_INTEGER for item in values if not isinstance(item, float | np.float32)):
         return None
-    return ListTable.of(array, element)
+    return np.array(values)
 
 
 class Keyed:
@@ -166,6 +158,7 @@ class Keyed:
 
     def __init__(self, collection: Any, copy: Callable[[Any], Any]) -> None:
         self._collection, self._copy = collection, copy
+        self.stands_for = type(collection)
         self._members: Any = None
         self._values: Any = None
         keys = list(collection)
@@ -183,13 +176,11 @@ class Keyed:
         where = tuple((places - self._lows).T)
         members = np.zeros(shape, bool)
         members[where] = True
-        self._members = ArrayTable.of(members, bool)
-        if isinstance(collection, dict) and set(map(type, collection.values())) <= {int, float}:
-            entries = np.array(list(collection.values()))
-            if entries.dtype.kind in "if":
-                values = np.zeros(shape, entries.dtype)
-                values[where] = entries
-                self._values = ArrayTable.of(values, int if entries.dtype.kind == "i" else float)
+        self._members = Table.of(members, bool)
+        if isinstance(collection, dict) and (numbers := _numbers(list(collection.values()))) is not None:
+            values = np.zeros(shape, numbers.dtype)
+            values[where] = numbers
+            self._values = Table.of(values, *set(map(type, collection.values())))
 
     def _find(self, key: Any) -> tuple[Symbol, tuple[Symbol, ...]] | None:
         parts = key if type(key) is tuple else (key,)
@@ -204,7 +195,7 @@ class Keyed:
             clamped = g("min", g("max", node, low), high)
             inside = g("and", inside, g("eq", clamped, node))
             index.append(Symbol(g("sub", clamped, low), int))
-        return Symbol(g("and", inside, self._members[tuple(index)].node), bool), tuple(index)
+        return Symbol(g("and", inside, self._members._index(tuple(index)).node), bool), tuple(index)
 
     def __contains__(self, key: Any) -> bool:
         if found := self._find(key):
@@ -215,22 +206,22 @@ class Keyed:
         if self._values is None or not (found := self._find(key)):
             return self._copy(self._collection[key])
         Path.current.get().require(found[0].node)
-        return self._values[found[1]]
+        return self._values._index(found[1])
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return default if key not in self else self.__getitem__(key)
+        return self.__getitem__(key) if key in self else default
 
     def keys(self) -> Any:
-        return self._collection.keys()
+        return dict.fromkeys(self).keys()
 
     def values(self) -> list[Any]:
         return [self._copy(value) for value in self._collection.values()]
 
     def items(self) -> list[tuple[Any, Any]]:
-        return list(zip(self._collection, self.values(), strict=True))
+        return list(zip(self, self.values(), strict=True))
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._collection)
+        return map(self._copy, self._collection)
 
     def __len__(self) -> int:
         return len(self._collection)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from causal_rl.engine.tracing.arrays import ArrayTable, LocalArray
 from causal_rl.engine.tracing.expressions import Graph, Node, Untraceable, ancestry, loose_bounds
-from causal_rl.engine.tracing.lookups import Table
 from causal_rl.engine.tracing.rebinding import Rebinder
 from causal_rl.engine.tracing.symbols import MOST_PATHS, Path, Symbol, as_symbol
 from causal_rl.scm.domains import LARGEST_INTEGER
@@ -84,8 +84,9 @@ class _Exploration:
                 result = self.function(*self.arguments)
             if result is None:
                 raise ValueError("no result")
-            items = result if self.vector and isinstance(result, list | tuple | np.ndarray | Table) else [result]
-            return Traced([as_symbol(item).node for item in items], path.fault)
+            if self.vector and not isinstance(result, Sequence | np.ndarray | ArrayTable | LocalArray):
+                raise Untraceable("it returns no list, tuple or array of probabilities")
+            return Traced([as_symbol(item).node for item in (result if self.vector else [result])], path.fault)
         except Exception as error:
             detail = error.args[0] if error.args and type(error.args[0]) is str else ""
             self.last_error = f"{type(error).__name__} ({detail})"
