@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from scipy import stats
 
 import causal_rl as crl
@@ -59,8 +60,9 @@ def test_a_frozen_scipy_law_is_a_root(counter, root):
 
 def test_huge_counts_are_the_same_on_every_engine(counter):
     model = counter(
+        state={"x": Box(0, 9, ())},  # With a real parent, the kernel searches where plain Python lists.
         arrivals=crl.Poisson(lambda x: 1e9 - x),
-        wins=crl.Binomial(lambda x: 10**9 - x, 0.6),
+        wins=crl.Binomial(10**9, lambda x: 0.6 + x / 100),
         reward=lambda arrivals, wins: arrivals + wins,
         horizon=1,
     )
