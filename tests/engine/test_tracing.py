@@ -367,6 +367,7 @@ def test_rounding_and_hypot_are_exact(function):
         lambda i, j, n, x, y: (max(n, 0.5) * 3 + 1) % 2,
         lambda i, j, n, x, y: (2**i * 2**50 + 1) % 2,
         lambda i, j, n, x, y: np.array([i, x]).max(),
+        lambda i, j, n, x, y: np.sum([max(n, 0.5), 2]),
     ],
 )
 def test_a_number_that_may_be_an_int_or_a_float_keeps_the_meaning_of_both(function):

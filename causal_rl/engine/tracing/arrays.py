@@ -231,7 +231,8 @@ def _reduction(ufunc: np.ufunc, start: Any = None) -> Callable[[Any], Any]:
     def function(values: Any) -> Any:
         symbols = list(entries(values).flat)
         if start is not None:
-            symbols.insert(0, type(ufunc.reduce(np.ones(1, symbols[0].type)))(start))
+            kind = type(ufunc.reduce(np.ones(1, symbols[0].type)))
+            symbols.insert(0, start if symbols[0].others else kind(start))
         return functools.reduce(functools.partial(scalar_ufunc, ufunc), symbols)
 
     return function
