@@ -39,11 +39,11 @@ _frozen: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDiction
 
 
 def capture(value: Any) -> Any:
+    remedy = "Declare the draw as a variable, such as crl.Normal(0, 1) or crl.Bernoulli(p), and read it as an argument."
     if _draws_noise(value):
-        raise ModelError(
-            "draws random numbers of its own. Declare the draw as a variable, such as crl.Normal(0, 1) or "
-            "crl.Bernoulli(p), and read it as an argument."
-        )
+        raise ModelError(f"draws random numbers of its own. {remedy}")
+    if isinstance(value, _GENERATORS):
+        raise ModelError(f"A random {type(value).__name__} cannot be part of a model. {remedy}")
     return Copier(value).copy(value)
 
 

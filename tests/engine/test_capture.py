@@ -197,5 +197,10 @@ def test_a_function_with_noise_of_its_own_is_refused(function):
         crl.value(paying(0), function)
 
 
+def test_a_generator_is_refused_as_a_param():
+    with pytest.raises(crl.ModelError, match="random Generator cannot be part of a model"):
+        paying(lambda rng: rng.random(), params={"rng": RNG})
+
+
 def test_a_generator_that_is_never_reached_does_no_harm():
     assert answer(paying(lambda action: action + SPACE.n), EXPLORER.greedy) == 5
