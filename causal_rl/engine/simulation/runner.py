@@ -90,14 +90,14 @@ class Runner:
         matrix[layout.KEY], matrix[layout.RETURN] = keys.view(np.int64), returns.view(np.int64)
         for name, row in source.inputs.items():
             matrix[row] = inputs[self.program.inputs[name]].view(np.int64)
-        ticks = noise.tick(np.arange(step, step + len(weights), dtype=np.uint64))
-        self.kernel.function(matrix, weights, ticks, *source.arguments)
+        self.kernel.function(matrix, weights, _ticks(step, len(weights)), *source.arguments)
         values = {
             name: matrix[row].view(np.float64 if kind is float else np.int64)
             for name, (row, kind) in source.outputs.items()
         }
-        result = Advanced(values, matrix[layout.RETURN].view(np.float64), matrix[layout.STATUS] == layout.ENDED)
-        if len(flagged := np.flatnonzero(matrix[layout.STATUS] == layout.FAULTED)):
+        status = matrix[layout.STATUS]
+        result = Advanced(values, matrix[layout.RETURN].view(np.float64), status == layout.ENDED)
+        if len(flagged := (status == layout.FAULTED).nonzero()[0]):
             # Python either has an answer for these episodes, or raises an error that names the variable.
             _patch(
                 result, flagged, self._on_columns(take(inputs, flagged), keys[flagged], returns[flagged], step, weights)
@@ -148,6 +148,12 @@ class Runner:
                 _patch(result, rows, self.advance(inputs, keys, returns, step, weights[done:]))
                 break
         return result
+
+
+def _ticks(step: int, count: int) -> np.ndarray:
+    if count == 1:  # An environment asks for one at every step, and Python's arithmetic is quicker for that.
+        return np.array([noise.tick(int(step))], np.uint64)
+    return noise.tick(np.arange(step, step + count, dtype=np.uint64))
 
 
 def _patch(whole: Advanced, rows: np.ndarray, part: Advanced) -> None:
