@@ -1,16 +1,17 @@
 """A model as a Gymnasium environment."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
-from causal_rl.bridges.spaces import action_space, joint_space, observed_domains, packer, unpack
+from causal_rl.bridges.spaces import action_space, joint_space, observed_domains, origins, packer, unpack
 from causal_rl.engine.noise import episode_keys
 from causal_rl.engine.stepping import Stepper
 from causal_rl.errors import ModelError, listing
 from causal_rl.scm.domains import Number, as_count
 from causal_rl.scm.model import CausalMDP, require_model
-from causal_rl.scm.timed import DoLike
+from causal_rl.scm.timed import FOREVER, DoLike
 from causal_rl.scm.world import World
 
 
@@ -21,12 +22,18 @@ class CausalEnv(gymnasium.Env):
     terminates an episode and a time limit truncates it.
     """
 
-    def __init__(self, model: CausalMDP, time_limit: int | None = None) -> None:
+    def __init__(self, model: CausalMDP, time_limit: int | None = None, render_mode: str | None = None) -> None:
         self.model = require_model(model)
+        self.metadata = {"render_modes": ["rgb_array"] * hasattr(model, "render"), "render_fps": 10}
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise ModelError(f'render_mode was {render_mode!r}. Leave it out, or use "rgb_array" on a MiniGrid model.')
+        self.render_mode = render_mode
         self.time_limit = model.time_limit if time_limit is None else as_count(time_limit, "time_limit", 1)
-        self.observation_space = joint_space(observed_domains(model), model.state)
+        self.observed = observed_domains(model)
+        self.observation_space = joint_space(self.observed, model.state)
         self.action_space = action_space(model)
-        self._observation = packer(model.observe, self.observation_space)
+        self._observation = packer(self.observed, self.observation_space)
+        self._origins = origins(model.action_domains)
         self._stepper: Stepper | None = None
         self._seed, self._episode, self._running = 0, -1, False
         self._finished: dict[str, Any] = {}
@@ -34,13 +41,10 @@ class CausalEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """``options={"do": ...}`` intervenes on this episode alone."""
         super().reset(seed=seed)
-        if unknown := set(options or ()) - {"do"}:
-            raise ModelError(
-                f'reset does not know the option {listing(sorted(unknown))}. It takes options={{"do": ...}}.'
-            )
+        options = as_options(options, "do")
         if seed is not None or self._episode < 0:
             self._seed, self._episode = int(self.np_random.integers(2**63)) if seed is None else seed, -1
-        world, self._running = World(self.model, do=(options or {}).get("do")), False
+        world, self._running = World(self.model, do=options.get("do")), False
         self._stepper = Stepper(world, episode_keys(self._seed, self._episode + 1))
         self._episode, self._running, self._finished = self._episode + 1, True, {}
         return self._observation(self._stepper.values), {}
@@ -49,11 +53,22 @@ class CausalEnv(gymnasium.Env):
         stepper = self._stepper
         if stepper is None or not self._running:
             raise gymnasium.error.ResetNeeded("There is no episode running. Call reset() first.")
-        finished = self._finished = stepper.act(unpack(action, self.model.action_domains))
-        terminated = finished["terminated"] == 1 or stepper.step == self.model.horizon
+        finished = self._finished = stepper.act(unpack(action, self.model.action_domains, self._origins))
+        terminated, truncated = self.endings(finished["terminated"] == 1, stepper.step)
         self._running = not terminated
-        truncated = self.time_limit is not None and stepper.step >= self.time_limit
         return self._observation(stepper.values), finished["reward"], terminated, truncated, {}
+
+    def endings(self, ended: Any, steps: Any) -> tuple[Any, Any]:
+        """``terminated`` and ``truncated`` after so many steps, for one episode or for arrays of them."""
+        return ended | (steps == (self.model.horizon or FOREVER)), steps >= (self.time_limit or FOREVER)
+
+    def render(self) -> Any:
+        return self.picture(self.state)
+
+    def picture(self, state: Mapping[str, Number]) -> Any:
+        """What `render` would give in ``state``."""
+        model: Any = self.model
+        return model.render(state) if self.render_mode else None
 
     @property
     def state(self) -> dict[str, Number]:
@@ -71,12 +86,20 @@ class CausalEnv(gymnasium.Env):
         return vars(self) | {"_observation": None, "_stepper": position}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields, _observation=packer(fields["model"].observe, fields["observation_space"]))
+        vars(self).update(fields, _observation=packer(fields["observed"], fields["observation_space"]))
         if position := fields["_stepper"]:
             self._stepper = Stepper(World(self.model, do=position[0]), position[1])
             self._stepper.resume(*position[2:])
 
 
-def to_gymnasium(model: CausalMDP, *, do: DoLike = None, time_limit: int | None = None) -> CausalEnv:
+def as_options(options: dict[str, Any] | None, *known: str) -> dict[str, Any]:
+    if unknown := set(options or ()).difference(known):
+        raise ModelError(f"reset does not know the option {listing(sorted(unknown))}. It takes {listing(known)}.")
+    return options or {}
+
+
+def to_gymnasium(
+    model: CausalMDP, *, do: DoLike = None, time_limit: int | None = None, render_mode: str | None = None
+) -> CausalEnv:
     """An environment that steps through ``model``. ``do`` holds in every episode."""
-    return CausalEnv(require_model(model).do(do) if do else model, time_limit)
+    return CausalEnv(require_model(model).do(do) if do else model, time_limit, render_mode)

@@ -1,5 +1,6 @@
-"""A model from a Gymnasium environment that publishes its transition table, as the toy-text ones do."""
+"""A model from a Gymnasium environment: a MiniGrid one, or one that publishes its table as the toy-text ones do."""
 
+import importlib
 from typing import Any
 
 import gymnasium
@@ -24,15 +25,27 @@ _HARMLESS = (
 )
 
 
-def from_gymnasium(env: gymnasium.Env | str, *, discount: float = 1.0) -> CausalMDP:
-    """A model of ``env``, or of the environment with that id, with the variables ``state`` and ``action``.
+def from_gymnasium(
+    env: gymnasium.Env | str, *, discount: float = 1.0, seed: int = 0, timed_reward: bool = False
+) -> CausalMDP:
+    """A model of ``env``, or of the environment with that id. The environment's time limit is kept.
 
-    The helper ``outcome`` picks an entry of ``env.P[state][action]``. The environment's time limit is kept.
+    A toy-text model has the variables ``state`` and ``action``, and ``outcome`` picks an entry of ``env.P``. A MiniGrid
+    model has the layout that ``seed`` gives. Success pays 1, or with ``timed_reward`` what MiniGrid pays.
     """
+    if isinstance(env, str) and env.startswith(("MiniGrid-", "BabyAI-")):
+        importlib.import_module("minigrid")  # Importing it registers its ids.
     try:
         env = gymnasium.make(env) if isinstance(env, str) else env
     except gymnasium.error.Error as error:
         raise ModelError(f"Gymnasium cannot make `{env}`. {error}") from None
+    if any(kind.__name__ == "MiniGridEnv" for kind in type(getattr(env, "unwrapped", env)).__mro__):
+        from causal_rl.bridges.minigrid_model import MiniGridModel
+
+        time_limit = unwrapped_time_limit(env, gymnasium.ObservationWrapper)
+        return MiniGridModel(env.unwrapped, seed, discount, time_limit, timed_reward)
+    if timed_reward:
+        raise ModelError("timed_reward is for MiniGrid, whose reward falls with the step count. Leave it out.")
     time_limit = unwrapped_time_limit(env)
     core: Any = env.unwrapped
     name = type(core).__name__
@@ -69,13 +82,13 @@ def from_gymnasium(env: gymnasium.Env | str, *, discount: float = 1.0) -> Causal
     )
 
 
-def unwrapped_time_limit(env: gymnasium.Env) -> int | None:
+def unwrapped_time_limit(env: gymnasium.Env, *also_harmless: type) -> int | None:
     """The tightest time limit around ``env``. A wrapper that could change the process is refused."""
     if not isinstance(env, gymnasium.Env):
         raise ModelError(f"from_gymnasium takes one Gymnasium environment or its id, not {env!r}.")
     limits = []
     while isinstance(env, gymnasium.Wrapper):
-        if not isinstance(env, _HARMLESS):
+        if not isinstance(env, _HARMLESS + also_harmless):
             raise ModelError(
                 f"The wrapper {type(env).__name__} may change the process in ways that a model cannot read. "
                 "Pass the environment without it."
