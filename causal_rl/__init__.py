@@ -4,6 +4,7 @@ from causal_rl import envs
 from causal_rl.bridges.arrays import from_arrays
 from causal_rl.bridges.environment import to_gymnasium
 from causal_rl.bridges.toy_text import from_gymnasium
+from causal_rl.bridges.vector import to_vector_env
 from causal_rl.errors import (
     CausalRLError,
     ImpossibleEvidence,
@@ -61,5 +62,6 @@ __all__ = [
     "rollout",
     "solve",
     "to_gymnasium",
+    "to_vector_env",
     "value",
 ]
