@@ -10,7 +10,7 @@ from scipy import sparse
 import causal_rl as crl
 from benchmarks import models
 from benchmarks.timing import best_of, report, require_agreement, seconds
-from causal_rl.engine.exact.control import all_transitions
+from causal_rl.engine.exact.decisions import all_transitions
 from causal_rl.engine.exact.transitions import Budget
 from causal_rl.scm.world import World
 

@@ -1,7 +1,7 @@
 """Every error that the library raises on purpose. A message names the thing, the cause and the way out."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class CausalRLError(ValueError):
@@ -34,6 +34,14 @@ class NotEnumerable(QueryError):
 
 class NotConverged(QueryError):
     """The answer could not be certified to the tolerance that was asked for."""
+
+
+class Unreachable(QueryError):
+    """No policy gets to a target. ``states`` lists those at fault, where they are known."""
+
+    def __init__(self, message: str, states: Iterable[Mapping[str, float]] = ()) -> None:
+        super().__init__(message)
+        self.states = list(states)
 
 
 class UncompiledWarning(UserWarning):

@@ -135,28 +135,65 @@ def plot_series(series: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     return figure
 
 
-def plot_tables(tables: Mapping[str, np.ndarray], levels: Mapping[str, Sequence[Any]]) -> Figure:
-    """A panel for each table: a curve over one variable, a few curves or a map over two."""
-    if len(levels) > 2:
-        raise QueryError(
-            f"A picture has room for two variables, and here are {listing(levels)}. Plot to_frame() instead."
-        )
+def plot_tables(
+    tables: Mapping[str, np.ndarray],
+    levels: Mapping[str, Sequence[Any]],
+    variables: Sequence[str] = (),
+    route: Mapping[str, np.ndarray] | None = None,
+    lowest: bool = False,
+) -> Figure:
+    """A panel for each table: a curve over one variable, a few curves or a map over two, with a ``route`` drawn on.
+
+    Any further variable is set to where the first table is highest, or ``lowest``. That table's NaNs are left blank.
+    """
+    shown = list(variables or list(levels)[:2])
+    if len(shown) > 2 or len(set(shown).intersection(levels)) < len(shown):
+        raise QueryError(f"A picture shows one or two of {listing(levels)}, not {listing(shown)}.")
+    tables = _projected(tables, [list(levels).index(name) for name in shown], lowest)
     figure = _figure(4.6 * len(tables), 3.8)
-    (first, down), (second, across) = next(iter(levels.items())), list(levels.items())[-1]
+    down, across = levels[shown[0]], levels[shown[-1]]
     for axes, (name, table) in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables.items(), strict=True):
         axes.set_title(_plain(name))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        if table.ndim == 1 or len(across) <= 3:
+        if table.ndim == 1 or (len(across) <= 3 and not route):
             lines = axes.plot(down, table, marker="o" if len(down) <= 50 else None, ms=3)
-            axes.set_xlabel(_plain(first))
+            axes.set_xlabel(_plain(shown[0]))
+            axes.xaxis.set_major_locator(MaxNLocator(7, integer=isinstance(down, range)))
             if table.ndim == 2:
-                axes.legend(lines, map(str, across), title=_plain(second))
+                axes.legend(lines, map(str, across), title=_plain(shown[1]))
+            elif route:
+                axes.plot(route[shown[0]], np.interp(route[shown[0]], down, table), "o-", color=ACCENT, lw=1, ms=4)
         else:
-            whole = bool(np.all(table[~np.isnan(table)] % 1 == 0))
-            figure.colorbar(
-                axes.pcolormesh(across, down, table, shading="nearest"), ticks=MaxNLocator(6, integer=whole)
-            )
-            axes.set(xlabel=_plain(second), ylabel=_plain(first))
-            axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-            axes.invert_yaxis()
+            _draw_map(axes, table, {name: levels[name] for name in shown}, route)
     return figure
+
+
+def _projected(tables: Mapping[str, np.ndarray], kept: list[int], lowest: bool) -> dict[str, np.ndarray]:
+    moved = {name: np.moveaxis(table, kept, range(len(kept))) for name, table in tables.items()}
+    flat = {name: table.reshape(*table.shape[: len(kept)], -1) for name, table in moved.items()}
+    lead = next(iter(flat.values()))
+    best = np.nan_to_num(-lead if lowest else lead, nan=-np.inf).argmax(axis=-1, keepdims=True)
+    return {
+        name: np.take_along_axis(np.where(np.isnan(lead), np.nan, table), best, -1)[..., 0]
+        for name, table in flat.items()
+    }
+
+
+def _draw_map(
+    axes: Any, table: np.ndarray, levels: Mapping[str, Sequence[Any]], route: Mapping[str, np.ndarray] | None
+) -> None:
+    """The first variable runs across, unless it is called ``row``. A grid's ``row`` or ``y`` runs downwards."""
+    x, y = levels
+    if x == "row":
+        x, y, table = y, x, table.T
+    whole = bool(np.all(table[~np.isnan(table)] % 1 == 0))
+    mesh = axes.pcolormesh(levels[x], levels[y], table.T, shading="nearest")
+    axes.figure.colorbar(mesh, ticks=MaxNLocator(6, integer=whole))
+    axes.set(xlabel=_plain(x), ylabel=_plain(y))
+    for axis, name in ((axes.xaxis, x), (axes.yaxis, y)):
+        axis.set_major_locator(MaxNLocator(7, integer=isinstance(levels[name], range)))
+    if y in ("row", "y") and isinstance(levels[y], range):
+        axes.invert_yaxis()
+    if route:
+        axes.plot(route[x], route[y], color=ACCENT, lw=2)
+        for place, marker in ((0, "o"), (-1, "*")):
+            axes.plot(route[x][place], route[y][place], marker, color="white", mec=ACCENT, ms=8 if place == 0 else 14)

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
+from causal_rl.engine.exact.transitions import only_rows
 from causal_rl.errors import ModelError
 from causal_rl.scm.capture import freeze
 from causal_rl.scm.distributions import SUM_TOLERANCE, Listed
@@ -38,7 +39,7 @@ def from_arrays(
     stays = sparse.csr_array(
         (np.ones((~live).sum()), (np.flatnonzero(~live), np.flatnonzero(ends).repeat(actions))), moves.shape
     )
-    laws = as_laws(_only(moves, live) + stays, lambda row: f"transitions[{row // actions}, {row % actions}]")
+    laws = as_laws(only_rows(moves, live) + stays, lambda row: f"transitions[{row // actions}, {row % actions}]")
     return CausalMDP(
         state={"state": Discrete(states)},
         action={"action": Discrete(actions)},
@@ -115,13 +116,6 @@ def _as_rows(array: Any, name: str) -> tuple[sparse.csr_array, int, int]:
     return sparse.csr_array(array.reshape((rows, states)), dtype=float), states, rows // states
 
 
-def _only(matrix: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
-    """A copy with every other row emptied, whatever it held."""
-    kept = np.repeat(rows, np.diff(matrix.indptr))
-    starts = np.concatenate([[0], np.cumsum(np.diff(matrix.indptr) * rows)])
-    return sparse.csr_array((matrix.data[kept], matrix.indices[kept], starts), matrix.shape)
-
-
 def _terminal_mask(terminal: Any, states: int) -> np.ndarray:
     listed = np.asarray([] if terminal is None else list(terminal) if np.iterable(terminal) else [terminal])
     if listed.dtype == bool and listed.shape == (states,):
@@ -141,7 +135,7 @@ def _reward(rewards: Any, live: np.ndarray, states: int, actions: int) -> Callab
         raise ModelError(
             f"`rewards` has shape {rewards.shape}, but must be {states, actions} or {states, actions, states}."
         )
-    matrix = _only(_as_rows(rewards, "rewards")[0], live)
+    matrix = only_rows(_as_rows(rewards, "rewards")[0], live)
     matrix.sum_duplicates()
     starts, counts = matrix.indptr.astype(np.int64), np.diff(matrix.indptr)
     keys = np.append(np.repeat(np.arange(len(counts)) * states, counts) + matrix.indices, -1)

@@ -42,6 +42,13 @@ class Question:
         discount = model.discount if discount is None else as_discount(discount)
         return cls(world, Evidence(world, given, horizon), horizon, discount)
 
+    def require_start_evidence(self, caller: str) -> None:
+        if (self.evidence.last or (0, False)) > (0, False):
+            raise QueryError(
+                f"`{caller}` takes evidence on the start state only, because anything later depends on the policy. "
+                "Find the policy first, and then call value(model, policy, given=...)."
+            )
+
     def plan(self, engine: str) -> Plan:
         return Plan(self.world, self.evidence, self.horizon, self.discount, as_engine(engine))
 

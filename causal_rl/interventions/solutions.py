@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+Over = Literal["domain", "reachable"]
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:
@@ -52,15 +54,13 @@ class Solution:
         columns[unused("q" if q else "v", columns)] = table
         return pd.DataFrame({name: column[~np.isnan(table)] for name, column in columns.items()})
 
-    def plot(self) -> "Figure":
-        """The values and the best actions at step 0, over one or two variables."""
+    def plot(self, *variables: str) -> "Figure":
+        """The values and the best actions at step 0, over one or two ``variables``, with the others at their best."""
         from causal_rl.plots import plot_tables
 
-        timed = self.policy.timed
-        tables = {"value": self.v} | {
-            name: np.where(np.isnan(self.v), np.nan, table) for name, table in self.policy.tables.items()
-        }
-        return plot_tables({name: table[0] if timed else table for name, table in tables.items()}, self.policy.levels)
+        tables = {"value": self.v} | self.policy.tables
+        tables = {name: table[0] if self.policy.timed else table for name, table in tables.items()}
+        return plot_tables(tables, self.policy.levels, variables)
 
     def __repr__(self) -> str:
         shape = " × ".join(f"{len(levels):,} {name}" for name, levels in self.axes.items())
@@ -77,7 +77,7 @@ def solve(
     given: GivenLike = None,
     horizon: int | None = None,
     discount: float | None = None,
-    over: Literal["domain", "reachable"] = "domain",
+    over: Over = "domain",
     full_state: bool = False,
     threads: int | None = None,
 ) -> Solution:
@@ -88,15 +88,10 @@ def solve(
     """
     question = Question.of(model, FREE, do, given, horizon, discount)
     require_full_view(model, full_state, "solve")
-    if over not in ("domain", "reachable"):
-        raise QueryError(f'over must be "domain" or "reachable", not {over!r}.')
+    reachable = only_reachable(over)
     if tolerance is not None and not (as_number(tolerance) or 0) > 0:
         raise QueryError(f"tolerance must be a positive number, not {tolerance!r}.")
-    if (question.evidence.last or (0, False)) > (0, False):
-        raise QueryError(
-            "`solve` takes evidence on the start state only, because anything later depends on the policy. "
-            "Solve first, and then call value(model, solution, given=...)."
-        )
+    question.require_start_evidence("solve")
     budget = Budget(MOST_CASES, thread_count(threads))
     try:
         control = optimal_control(
@@ -105,7 +100,7 @@ def solve(
             question.horizon,
             question.discount,
             tolerance,
-            over == "reachable",
+            reachable,
             budget,
         )
     except NotEnumerable as reason:
@@ -134,3 +129,9 @@ def require_full_view(model: CausalMDP, full_state: bool, caller: str) -> None:
             f"{listing(model.hidden)} is hidden from the agent, but `{caller}` works on the whole state. "
             "Pass full_state=True to let it see that, or add it to `observe`."
         )
+
+
+def only_reachable(over: Over) -> bool:
+    if over not in ("domain", "reachable"):
+        raise QueryError(f'over must be "domain" or "reachable", not {over!r}.')
+    return over == "reachable"

@@ -1,14 +1,18 @@
 """The value of a policy under interventions and evidence, and the effect of an intervention."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from causal_rl.engine.exact.evaluation import exact_value
 from causal_rl.engine.exact.transitions import Budget
 from causal_rl.engine.noise import as_seed
-from causal_rl.engine.simulation.estimates import mean_return
+from causal_rl.engine.simulation.estimates import Combination, mean_return
 from causal_rl.engine.simulation.runner import Engine, as_engine
 from causal_rl.interventions.questions import EPISODES, Method, Question, answer
+from causal_rl.interventions.switching import per_switch, scored_from_switch
 from causal_rl.scm.domains import as_count
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.timed import DoLike, GivenLike
@@ -58,6 +62,7 @@ def value(
     given: GivenLike = None,
     horizon: int | None = None,
     discount: float | None = None,
+    from_switch: bool = False,
     method: Method = "auto",
     episodes: int = EPISODES,
     seed: int | None = 0,
@@ -69,10 +74,16 @@ def value(
     ``given`` is evidence in the intervened model. ``horizon`` and ``discount`` replace the model's own. ``"auto"`` is
     exact where the model is finite and small enough, and otherwise simulates ``episodes``. Neither ``threads`` nor
     ``engine`` changes the answer.
+
+    ``from_switch`` scores ``option.then(policy)`` as the paper does: among the episodes that switch, with the return,
+    the discount and the horizon all counted from there.
     """
-    return _contrast(
-        [Question.of(model, policy, do, given, horizon, discount)], method, episodes, seed, threads, engine
-    )
+    question = Question.of(model, policy, do, given, horizon, discount)
+    if from_switch:
+        return _combined(
+            lambda exact: scored_from_switch(question, exact), per_switch, method, episodes, seed, threads, engine
+        )
+    return _combined(lambda exact: [question], difference, method, episodes, seed, threads, engine)
 
 
 def effect(
@@ -95,22 +106,36 @@ def effect(
     Simulated worlds share their noise, so the error is that of a paired difference. ``given`` holds in both worlds.
     """
     questions = [Question.of(model, policy, side, given, horizon, discount) for side in (do, versus)]
-    return _contrast(questions, method, episodes, seed, threads, engine)
+    return _combined(lambda exact: questions, difference, method, episodes, seed, threads, engine)
 
 
-def _contrast(
-    questions: list[Question], method: Method, episodes: int, seed: int | None, threads: int | None, engine: Engine
+def difference(means: np.ndarray) -> tuple[float, np.ndarray]:
+    """The first, less the second if there is one."""
+    signs = np.array([1.0, -1.0])[: len(means)]
+    return float(signs @ means), signs
+
+
+def _combined(
+    questions: Callable[[bool], list[Question]],
+    combine: Combination,
+    method: Method,
+    episodes: int,
+    seed: int | None,
+    threads: int | None,
+    engine: Engine,
 ) -> Value:
     episodes, number, engine = as_count(episodes, "episodes", 2), as_seed(seed), as_engine(engine)
 
     def exactly(budget: Budget) -> Value:
-        results = [exact_value(item.world, item.evidence, item.horizon, item.discount, budget) for item in questions]
-        return Value(
-            results[0][0] - sum(mean for mean, _ in results[1:]), error_bound=sum(bound for _, bound in results)
-        )
+        results = [
+            exact_value(item.world, item.evidence, item.horizon, item.discount, budget) for item in questions(True)
+        ]
+        means, bounds = np.array(results).T
+        mean, slopes = combine(means)
+        return Value(mean, error_bound=float(np.abs(slopes) @ bounds))
 
     def by_simulation(threads: int) -> Value:
-        mean, stderr = mean_return([item.plan(engine) for item in questions], episodes, number, threads)
+        mean, stderr = mean_return([item.plan(engine) for item in questions(False)], combine, episodes, number, threads)
         return Value(mean, stderr, exact=False, episodes=episodes)
 
     return answer(method, threads, exactly, by_simulation)

@@ -33,6 +33,11 @@ class Dynamics:
         return [*self.initial, *self.step]
 
 
+def is_internal(name: str) -> bool:
+    """Whether this is bookkeeping of the library's own, such as a policy's clock. Such names are in brackets."""
+    return name.removeprefix("next_").startswith("(")
+
+
 def declare_dynamics(
     state: Mapping[str, Space],
     initial: Mapping[str, Any],

@@ -225,7 +225,10 @@ def _as_param(name: str, value: Any) -> Any:
     number = None if isinstance(value, bool) or getattr(value, "ndim", 0) > 0 else as_number(value)
     if number != number:
         raise ModelError(f"The param `{name}` is NaN. Give it a number.")
-    return capture(value) if number is None else number
+    try:
+        return capture(value) if number is None else number
+    except ModelError as error:
+        raise ModelError(f"The param `{name}` {error}") from None
 
 
 def _check_sections(**sections: Any) -> None:

@@ -34,6 +34,14 @@ class Policy:
     step: Mapping[str, Any] = field(default_factory=dict)
 
 
+class Composite:
+    """A policy made of others."""
+
+    def composed(self, convert: Callable[[Any], Policy]) -> Policy:
+        """``convert`` gives any policy as a `Policy` with a declaration for each action variable."""
+        raise NotImplementedError
+
+
 class TablePolicy:
     """A deterministic policy, as a table with an axis for each variable that it reads.
 
@@ -84,7 +92,24 @@ class TablePolicy:
         return lambda step, *values: read(min(step, last), *values)
 
     def __repr__(self) -> str:
-        return f"TablePolicy({', '.join(['step'] * self.timed + list(self.levels))} -> {', '.join(self.tables)})"
+        return (
+            f"{type(self).__name__}({', '.join(['step'] * self.timed + list(self.levels))} -> {', '.join(self.tables)})"
+        )
+
+
+class GridPolicy(TablePolicy):
+    """A table over evenly spaced levels of real variables, which is read at the nearest."""
+
+    def _reader(self, table: np.ndarray) -> Callable[..., Any]:
+        axes = [
+            (float(axis[0]), (len(axis) - 1) / float(axis[-1] - axis[0] or 1), len(axis) - 1)
+            for axis in self.levels.values()
+        ]
+
+        def nearest(value: float, first: float, density: float, last: int) -> int:
+            return min(max(round((value - first) * density), 0), last)
+
+        return lambda *values: table[tuple(nearest(value, *axis) for value, axis in zip(values, axes, strict=True))]
 
 
 def _reader(table: np.ndarray, levels: list[Sequence[Any]], solved: np.ndarray | None = None) -> Callable[..., Any]:
@@ -117,6 +142,8 @@ def as_policy(
 ) -> Policy:
     """Any kind of policy as a `Policy` whose ``action`` holds a declaration for each action variable."""
     policy = unwrap(policy)
+    if isinstance(policy, Composite):
+        return policy.composed(lambda part: as_policy(part, actions, observed, known))
     if isinstance(policy, TablePolicy):
         policy = policy.declared()
     if isinstance(policy, Policy):

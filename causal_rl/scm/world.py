@@ -1,5 +1,6 @@
 """A model, a policy and interventions together: which program runs at which step."""
 
+import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -8,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from causal_rl.errors import ModelError
 from causal_rl.scm.agents import Agent, declare_agent
-from causal_rl.scm.dynamics import in_causal_order
+from causal_rl.scm.dynamics import Dynamics, in_causal_order
 from causal_rl.scm.fingerprint import Fingerprint
-from causal_rl.scm.overrides import natural, resolve
+from causal_rl.scm.overrides import Override, natural, resolve
 from causal_rl.scm.policies import unwrap
 from causal_rl.scm.programs import Program, spread_out
 from causal_rl.scm.timed import ALWAYS, FOREVER, Do, DoLike
@@ -66,7 +67,7 @@ class World:
         if policy is None:
             raise ModelError("There is no policy. Pass a function, a distribution, a constant, a table or a solution.")
         model.memo.refresh()
-        self.model, self.do = model, Do.listed(do)
+        self.model, self.policy, self.do = model, policy, Do.listed(do)
         self.overrides = resolve(model, self.do, model.overrides)
         self.agent: Agent | None = None
         self.dynamics = model.dynamics
@@ -107,16 +108,26 @@ class World:
         return max(ends, default=0)
 
     def next_change(self, step: int) -> int:
-        """The first step after this one that has other interventions."""
+        """The first step after this one that has other interventions, leaving aside those on the start alone."""
         changes = [FOREVER]
         for override in self.overrides:
             steps = override.do.steps
+            if steps[-1] == 0 and override.name in self.dynamics.initial:
+                continue
             if step in steps:
                 starts_only = step == 0 and override.name in self.dynamics.initial
                 changes.append(steps.stop if steps.step == 1 and not starts_only else step + 1)
             elif step < steps[-1]:
                 changes.append(steps[max(0, (step - steps.start) // steps.step + 1)])
         return min(changes)
+
+    def forcing(self, key: Hashable, make: Callable[[], tuple[tuple[Variable, ...], Dynamics]]) -> "World":
+        """This world with bookkeeping added: variables that are replaced at every step, and memory that they read."""
+        variables, memory = self.model.memo.recall((key, self.agent), make)
+        world = copy.copy(self)
+        world.overrides += tuple(Override(Do({item.name: item}, ALWAYS), item, memory) for item in variables)
+        world.dynamics, world._memories, world._programs = self.dynamics | memory, self._memories + variables, {}
+        return world
 
     def check(self) -> None:
         """Build the programs at which interventions begin and end, so that a cycle is found now."""

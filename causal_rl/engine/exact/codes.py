@@ -8,6 +8,7 @@ import numpy as np
 from causal_rl.engine.columns import Columns
 from causal_rl.errors import NotEnumerable, listing
 from causal_rl.scm.domains import Domain
+from causal_rl.scm.dynamics import is_internal
 
 
 class Codes:
@@ -37,4 +38,4 @@ class Codes:
 
     def describe(self, code: int) -> str:
         values = self.decode(np.array([code]))
-        return ", ".join(f"{name}={column[0]}" for name, column in values.items() if not name.startswith("(clock"))
+        return ", ".join(f"{name}={column[0]}" for name, column in values.items() if not is_internal(name))

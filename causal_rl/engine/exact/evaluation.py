@@ -9,7 +9,7 @@ import numpy as np
 from causal_rl.engine.exact.codes import Codes
 from causal_rl.engine.exact.reachable import Chain, explore
 from causal_rl.engine.exact.transitions import Budget, Transitions, levels_of, tabulate
-from causal_rl.engine.solvers import optimise
+from causal_rl.engine.solvers import Optimum, Tables, optimise, step_error
 from causal_rl.errors import ImpossibleEvidence
 from causal_rl.scm.evidence import Condition, Evidence, Moment
 from causal_rl.scm.programs import Program
@@ -118,37 +118,46 @@ def exact_value(
         if not len(flow.codes) or weight < 1e-200:
             break
         chain = explore(stage.program, flow.codes, stage.length if discount else 1, budget)
-        if stage.endless and discount:
-            values, error = _endless_values(chain, flow.codes, discount, Codes(stage.program.state))
+        if discount and (stage.endless or (stage.step + stage.length == horizon and not len(chain.fringe))):
+            values, error = _values(chain, flow.codes, discount, stage)
             total, bound = total + weight * flow.mass @ values, weight * error
             flow.scale += weight * np.abs(values).max()
             break
         flow.spread_over(chain)
-        moves, end = chain.transitions, stage.step + stage.length
-        onward = moves.onward.T
-        for step in range(stage.step, end):
+        moves, onward = chain.transitions, chain.transitions.onward.T
+        for step in range(stage.step, stage.step + stage.length):
             weight = discount**step
             total, flow.mass = total + weight * (flow.mass @ moves.rewards), onward @ flow.mass
             flow.account(moves, weight)
-            if step % 64 == 63 and not len(chain.fringe) and end == horizon:
-                if weight * flow.mass.sum() * moves.largest_reward * (end - step) <= EPSILON * flow.scale:
-                    break
             if weight * discount < 1e-200:
                 break
         flow.narrow()
     return float(total), float(bound + flow.drift * flow.scale)
 
 
-def _endless_values(chain: Chain, codes: np.ndarray, discount: float, states: Codes) -> tuple[np.ndarray, float]:
-    if discount == 1:  # A state that is never reached may well have no value.
+def _values(chain: Chain, codes: np.ndarray, discount: float, stage: Stage) -> tuple[np.ndarray, float]:
+    """The expected return of the last stage from each of ``codes``. Other starts will find it worked out."""
+    if stage.endless and discount == 1:  # A state that is never reached may well have no value.
         chain = chain.reachable_from(codes)
-    if discount not in chain.solved:
+    key = discount, None if stage.endless else stage.length
+    if key not in chain.solved:
+        tables, states = chain.transitions.tables(), Codes(stage.program.state)
         chain.solved.clear()
-        chain.solved[discount] = optimise(
-            chain.transitions.tables(), discount, None, lambda place: states.describe(chain.codes[place])
+        chain.solved[key] = (
+            optimise(tables, discount, None, lambda place: states.describe(chain.codes[place]))
+            if stage.endless
+            else _over_steps(tables, discount, stage.length)
         )
-    optimum = chain.solved[discount]
+    optimum = chain.solved[key]
     return optimum.values[chain.places(codes)], optimum.error_bound
+
+
+def _over_steps(tables: Tables, discount: float, steps: int) -> Optimum:
+    """Σₜ γᵗ Pᵗ r. The terms never grow, so the sum stops once all that are left could not show."""
+    values, term, left, scale = np.zeros(tables.states), tables.rewards, steps, 0.0
+    while left and (size := np.abs(term).max()) * left > EPSILON * scale:
+        values, term, left, scale = values + term, discount * (tables.transitions @ term), left - 1, scale + size
+    return Optimum(values, np.zeros(0, int), (steps - left + 1) * step_error(tables, np.array([scale])))
 
 
 def exact_law(

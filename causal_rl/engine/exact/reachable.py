@@ -24,7 +24,7 @@ class Chain:
     codes: np.ndarray
     transitions: Transitions
     fringe: np.ndarray
-    solved: dict[float, Any] = field(default_factory=dict)
+    solved: dict[tuple[float, int | None], Any] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:

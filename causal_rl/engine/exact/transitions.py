@@ -22,7 +22,7 @@ R = TypeVar("R")
 Levels = Mapping[str, np.ndarray]
 
 CHUNK_ROWS = 2**16
-_MATRICES, _VECTORS = ("onward", "gains"), ("exits", "rewards", "exit_gains")
+_MATRICES, _VECTORS = ("onward", "gains", "final"), ("exits", "rewards", "exit_gains")
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Transitions:
     """A row for each state and free action. ``onward`` goes to next states, and ``exits`` is the chance of ending.
 
     Where rewards are tracked, ``gains`` and ``exit_gains`` are those probabilities, each weighted by its reward.
+    Where the actions are free, ``final`` says in which next state the episode ends.
     """
 
     onward: csr_array
@@ -54,6 +55,7 @@ class Transitions:
     exit_gains: np.ndarray | None
     cut: float
     largest_reward: float
+    final: csr_array | None = None
 
     @property
     def nbytes(self) -> int:
@@ -81,7 +83,7 @@ class Transitions:
             locate: Callable[..., Any] = places.take
         else:
             locate = codes.searchsorted
-        return self.mapped(
+        return replace(self, final=None).mapped(
             lambda vector: vector, lambda old: sparse(old.data, locate(old.indices), old.indptr, len(codes))
         )
 
@@ -91,6 +93,13 @@ def sparse(data: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int
     return csr_array(
         (data, columns.astype(index, copy=False), starts.astype(index, copy=False)), (len(starts) - 1, width)
     )
+
+
+def only_rows(matrix: csr_array, rows: np.ndarray) -> csr_array:
+    """A copy with every other row emptied, whatever it held."""
+    counts = np.diff(matrix.indptr)
+    kept, starts = np.repeat(rows, counts), np.concatenate([[0], np.cumsum(counts * rows)])
+    return sparse(matrix.data[kept], matrix.indices[kept], starts, matrix.shape[1])
 
 
 def free_actions(program: Program) -> Codes:
@@ -113,6 +122,7 @@ def tabulate(
         ("enumerator", conditions, tracked, tuple(by)),
         lambda: Enumerator(program, wanted, conditions, scored=program.scored, tracked=tracked),
     )
+    keeps_final = program.can_end and bool(free_actions(program).domains)
     rows = len(codes) * free_actions(program).size * groups
     budget.require(rows, f"listing {len(codes):,} states")
 
@@ -129,18 +139,25 @@ def tabulate(
             states.encode({name: cases.columns[held] for name, held in program.outputs.items()}),
         )
         exits: list[np.ndarray] = [np.zeros(size) for _ in weights]
+
+        def by_origin(weight: np.ndarray, rows: Any = slice(None)) -> csr_array:
+            starts = np.zeros(size + 1, np.int64)
+            np.cumsum(np.bincount(origin[rows], minlength=size), out=starts[1:])
+            return sparse(weight[rows], targets[rows], starts, states.size)
+
+        final = csr_array((size, states.size)) if keeps_final else None
         if program.can_end and (ended := cases.columns["terminated"] != 0).any():
             exits = [np.bincount(origin[ended], weight[ended], size) for weight in weights]
-            origin, targets, weights = origin[~ended], targets[~ended], [weight[~ended] for weight in weights]
-        starts = np.zeros(size + 1, np.int64)
-        np.cumsum(np.bincount(origin, minlength=size), out=starts[1:])
-        matrices = [sparse(weight, targets, starts, states.size) for weight in weights]
+            final = by_origin(weights[0], ended) if keeps_final else None
+            matrices = [by_origin(weight, ~ended) for weight in weights]
+        else:
+            matrices = [by_origin(weight) for weight in weights]
         if len(targets) > 8 * size:
             matrices = [matrix.copy() for matrix in matrices]
             for matrix in matrices:
                 matrix.sum_duplicates()
         gains, exit_gains = (matrices[1], exits[1]) if tracked else (None, None)
-        return Transitions(matrices[0], exits[0], rewards, gains, exit_gains, cases.cut, cases.largest_reward)
+        return Transitions(matrices[0], exits[0], rewards, gains, exit_gains, cases.cut, cases.largest_reward, final)
 
     return stack(_in_chunks(program, enumerator, codes, budget, gather), rows)
 
@@ -219,16 +236,18 @@ class _Growing:
 
     def __init__(self, sample: csr_array, rows: int) -> None:
         room = 2 * sample.nnz * rows // max(sample.shape[0], 1) + 1024
+        index = np.int32 if sample.shape[1] < 2**31 else np.int64
         self.width, self.used = sample.shape[1], 0
         self.starts = np.zeros(rows + 1, np.int32)  # No budget allows 2^31 entries.
-        self.data, self.columns = np.empty(min(room, 2**27)), np.empty(min(room, 2**27), sample.indices.dtype)
+        self.data, self.columns = np.empty(min(room, 2**27)), np.empty(min(room, 2**27), index)
 
     def append(self, matrix: csr_array, row: int) -> None:
         used, end = self.used, self.used + matrix.nnz
         if end > len(self.data):
             self.data, self.columns = (np.pad(array[:used], (0, 2 * end - used)) for array in (self.data, self.columns))
         self.data[used:end], self.columns[used:end], self.used = matrix.data, matrix.indices, end
-        self.starts[row + 1 : row + len(matrix.indptr)] = matrix.indptr[1:] + used
+        if end:
+            self.starts[row + 1 : row + len(matrix.indptr)] = matrix.indptr[1:] + used
 
     def finished(self) -> csr_array:
         for array in (self.data, self.columns):

@@ -14,6 +14,8 @@ from causal_rl.progress import progress
 from causal_rl.scm.evidence import Moment
 
 R = TypeVar("R")
+Combination = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From the expected returns of some worlds to an answer, and its slope in each."""
 
 FEWEST_FOUNDERS = 30
 """With fewer effective independent episodes than this, a standard error cannot be trusted."""
@@ -54,9 +56,10 @@ class _Summary:
     failures: list[Moment | None]
 
 
-def mean_return(plans: Sequence[Plan], episodes: int, seed: int, threads: int) -> tuple[float, float]:
-    """The first world's expected return, less the second's if there is one, and the standard error of that."""
-
+def mean_return(
+    plans: Sequence[Plan], combine: Combination, episodes: int, seed: int, threads: int
+) -> tuple[float, float]:
+    """A function of the worlds' expected returns, and its standard error on their shared noise."""
     for plan in plans:
         plan.require_an_end()
 
@@ -94,10 +97,10 @@ def mean_return(plans: Sequence[Plan], episodes: int, seed: int, threads: int) -
     founders = [1 / np.sum(scales[:, k] ** 2 * products[:, 2 * k, 2 * k]) for k in range(len(plans))]
     for plan, effective in zip(plans, founders, strict=True):
         require_founders(plan, effective, episodes)
-    signs = np.array([1.0, -1.0])[: len(plans)]
-    influence = (np.stack([scales * (means - overall), scales], axis=2) * signs[:, None]).reshape(len(summaries), -1)
+    answer, slopes = combine(overall)
+    influence = (np.stack([scales * (means - overall), scales], axis=2) * slopes[:, None]).reshape(len(summaries), -1)
     variance = max(float(np.einsum("si,sij,sj", influence, products, influence)), 0.0) / (1 - 1 / min(founders))
-    return float(signs @ overall), math.hypot(math.sqrt(variance), signs @ (scales * tails).sum(axis=0))
+    return answer, math.hypot(math.sqrt(variance), slopes @ (scales * tails).sum(axis=0))
 
 
 def require_survivors(plan: Plan, failures: list[Moment | None], episodes: int) -> None:

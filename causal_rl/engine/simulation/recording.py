@@ -9,6 +9,7 @@ from causal_rl.engine.columns import Columns
 from causal_rl.engine.simulation.estimates import over_swarms, require_founders, require_survivors
 from causal_rl.engine.simulation.swarm import History, Plan, Swarm
 from causal_rl.errors import QueryError
+from causal_rl.scm.dynamics import is_internal
 from causal_rl.scm.evidence import Moment
 
 MOST_RECORDED = 2**28
@@ -58,8 +59,8 @@ class Recording:
 def record_episodes(plan: Plan, episodes: int, seed: int, threads: int) -> Recording:
     plan.require_an_end()
     model, dynamics = plan.world.model, plan.world.dynamics
-    helpers = tuple(name for name in dynamics.initial if name not in dynamics.state)
-    names = tuple(name for name in [*dynamics.state, *model.action_domains, *dynamics.step] if "(clock" not in name)
+    helpers = tuple(name for name in dynamics.initial if name not in dynamics.state and not is_internal(name))
+    names = tuple(name for name in [*dynamics.state, *model.action_domains, *dynamics.step] if not is_internal(name))
     plan = replace(plan, recorded=lambda stage: names if stage.program.scored else helpers * (stage.step == 0))
     _require_room(episodes * len(names) * (1 if plan.world.step(0).can_end else plan.length))
     kept = 0

@@ -42,11 +42,11 @@ def _candidates(problem: Problem, best_rewards: Floats, goal: Goal) -> Iterator[
     pessimistic = np.full(problem.states, worst / (1 - discount))
     values = best_rewards + (0 if ends else best_rewards.mean() * discount / (1 - discount))
     if problem.large:
-        from causal_rl.engine.solvers.sweeps import is_local, mix, settle
+        from causal_rl.engine.solvers.sweeps import mix, settle
 
         # Where most states have nothing to offer, value spreads out from the few that do.
         has_goal = np.mean(best_rewards <= (0 if ends else worst)) > 0.5
-        if not (has_goal and is_local(problem)):
+        if not (has_goal and problem.local):
             yield from mix(problem, values, goal)
         if (has_goal or not np.isfinite(size(values))) and settle(
             problem, values := pessimistic, goal, best_first=True

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from causal_rl.engine.solvers.problem import Flags, Floats, Integers, Problem
+from causal_rl.engine.solvers.tables import Tables
 from causal_rl.progress import progress
 
 
@@ -62,6 +63,12 @@ def end_components(problem: Problem, allowed: Flags) -> tuple[Integers, Flags]:
             ways_on = np.bincount(problem.owners[movers], minlength=problem.states)
             prune(arrivals.indptr, arrivals.indices, problem.owners, ways_on, inside)
             advance(1)
+
+
+def lasting_sets(tables: Tables) -> tuple[Integers, Flags]:
+    """A label for each state's end component among rows that cannot terminate, and whether it is in one at all."""
+    labels, inside = end_components(Problem.of(tables, 1.0), ~tables.ends)
+    return labels, np.any(inside.reshape(-1, tables.actions), axis=1)
 
 
 def drop_dead_ends(starts: Integers, arrivals: Integers, owners: Integers, ways_on: Integers, inside: Flags) -> None:

@@ -14,6 +14,8 @@ from causal_rl.progress import progress
 Inverse = Callable[[Floats, float], Floats]  # b ↦ (I − γP)⁻¹ b, with the relative residual to aim for.
 
 DENSE = 200  # Up to this many states, a dense solve beats a sparse one.
+SCATTERED_FACTORS = 15_000  # Up to this many states, even dense factors fit in memory.
+LOOSE_ROUNDS = 25
 PATIENCE = 5  # Rounds in which the values fail to rise before the gains are put down to rounding.
 
 
@@ -44,14 +46,30 @@ def iterate_policies(
     return values, rows
 
 
+def iterate_loosely(problem: Problem, goal: Goal) -> Floats:
+    """Policy iteration with rough Krylov solves, for scattered successors, where one slow mode holds up sweeps."""
+    values = np.zeros(problem.states)
+    with progress("Improving the policy") as advance:
+        for done in range(LOOSE_ROUNDS):
+            for _ in range(2 if done else 8):
+                before, (values, rows) = values, problem.greedy(values)
+            residual = size(values - before)
+            if not goal(values) < residual < np.inf:
+                break
+            chain = problem.following(rows)
+            values += _by_krylov(chain)(chain.backup(values) - values, 1e-2)
+            advance(1)
+    return values
+
+
 def _look_ahead(problem: Problem, values: Floats, goal: Goal, sweeps: int) -> Floats:
-    if problem.large:
+    if problem.large and problem.local:
         from causal_rl.engine.solvers.sweeps import settle
 
         untried = problem.discount == 1 and not sweeps  # With a discount, full batches have already been tried.
         settle(problem, values := values.copy(), goal, batch=0 if untried else 2 + sweeps)
         return values
-    for _ in range(sweeps):
+    for _ in range(min(sweeps, 3) if problem.large else sweeps):
         values = problem.greedy(values)[0]
     return values
 
@@ -60,15 +78,15 @@ class Evaluator:
     """Solves V = r + γ P V by iterative refinement, and remembers which methods have failed on earlier chains."""
 
     def __init__(self) -> None:
-        self.methods = [_by_sweeps, _by_krylov, _by_factors]
+        self.methods: list[Callable[[Problem], Inverse]] = []
 
     def __call__(self, chain: Problem, values: Floats, goal: Goal) -> Floats:
         inverse = None
         residual = chain.backup(values) - values
         with progress("Evaluating the policy") as advance:
             while (error := size(residual)) > (enough := goal(values) / 2):
-                if not chain.large or chain.narrow:
-                    self.methods = [_by_factors]
+                if not self.methods or not chain.large or chain.narrow:
+                    self.methods = _methods(chain)
                 inverse = inverse or self.methods[0](chain)
                 refined = values + error * inverse(residual / error, max(enough / error / 2, 1e-10))
                 left = chain.backup(refined) - refined
@@ -80,6 +98,15 @@ class Evaluator:
                     self.methods, inverse = self.methods[1:], None
                 advance(1)
         return values
+
+
+def _methods(chain: Problem) -> list[Callable[[Problem], Inverse]]:
+    """In the order to try them. Where successors are scattered, LU factors are nearly dense."""
+    if not chain.large or chain.narrow:
+        return [_by_factors]
+    if chain.local:
+        return [_by_sweeps, _by_krylov, _by_factors]
+    return [_by_krylov, _by_sweeps] + [_by_factors] * (chain.states <= SCATTERED_FACTORS)
 
 
 def _by_sweeps(chain: Problem) -> Inverse:

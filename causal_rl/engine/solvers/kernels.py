@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit, uint64
 
+from causal_rl.engine.solvers.costs import LANES
 from causal_rl.engine.solvers.problem import Floats, Integers
 
 Arrays = tuple[Any, ...]
@@ -181,3 +182,34 @@ def sweep_chain(chain: Arrays, values: Floats) -> tuple[float, float]:
         largest = max(largest, abs(value - values[state]))
         values[state] = value
     return total / len(values), largest
+
+
+@compiled
+def sweep_targets(
+    problem: Arrays, allowed: Any, targets: Integers, steps: Floats, actions: Integers, turn: int
+) -> float:
+    """A Gauss-Seidel sweep of h = 1 + min_a P h, with a column for each target. Returns the largest change."""
+    first, starts, successors, odds = problem[:4]
+    total, best, change = np.empty(LANES), np.empty(LANES), np.zeros(LANES)
+    states, flat, chosen = len(steps), steps.reshape(-1), actions.reshape(-1)
+    for step in range(states):
+        state = states - 1 - step if turn & 1 else step
+        here = uint64(state * LANES)
+        best[:] = np.inf
+        for row in range(first[state], first[state + 1]):
+            if not allowed[row]:
+                continue
+            total[:] = 1.0
+            for entry in range(starts[row], starts[row + uint64(1)]):
+                there, chance = uint64(successors[entry]) * uint64(LANES), odds[entry]
+                for lane in range(uint64(LANES)):
+                    total[lane] += chance * flat[there + lane]
+            action = np.int64(row - first[state])
+            for lane in range(uint64(LANES)):
+                chosen[here + lane] = action if total[lane] < best[lane] - 1e-12 else chosen[here + lane]
+                best[lane] = min(best[lane], total[lane])
+        for lane in range(uint64(LANES)):
+            value = 0.0 if targets[lane] == state or best[lane] == np.inf else best[lane]
+            change[lane] = max(change[lane], abs(value - flat[here + lane]))
+            flat[here + lane] = value
+    return change.max()

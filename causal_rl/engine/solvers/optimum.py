@@ -4,9 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from causal_rl.engine.solvers.costs import solve_by_costs
 from causal_rl.engine.solvers.discounted import solve_discounted
-from causal_rl.engine.solvers.problem import Accuracy, Floats, Integers, size
+from causal_rl.engine.solvers.iteration import Evaluator
+from causal_rl.engine.solvers.problem import Accuracy, Floats, Integers, Problem, size
 from causal_rl.engine.solvers.tables import Tables
 from causal_rl.engine.solvers.undiscounted import solve_undiscounted
 from causal_rl.errors import NotConverged, QueryError
@@ -52,7 +55,9 @@ def optimise(
     if discount < 1:
         values, rows, bound, horizon = solve_discounted(tables, float(discount), accuracy)
     else:
-        values, rows, bound, horizon = solve_undiscounted(tables, accuracy, describe)
+        values, rows, bound, horizon = solve_by_costs(tables, accuracy) or solve_undiscounted(
+            tables, accuracy, describe
+        )
     if not np.isfinite(bound):
         raise NotConverged("No error bound can be certified: episodes are too long for float64. Lower the discount.")
     if bound > (wanted := accuracy.wanted(size(values), horizon)):
@@ -61,6 +66,15 @@ def optimise(
             f"rounding and truncation add up over about {horizon:.3g} steps. Raise the tolerance or lower the discount."
         )
     return Optimum(values, rows - np.arange(0, len(tables.rewards), tables.actions), float(bound))
+
+
+def expected_visits(chain: csr_array, start: Floats) -> Floats:
+    """Solve x = start + Pᵀx for a chain that ends. Where it ends then has a law that errs by under 1e-9 in all."""
+    flow = Problem(chain.T.tocsr(), start, np.zeros(len(start), bool), np.arange(len(start) + 1), 1.0)
+    visits = Evaluator()(flow, np.zeros(len(start)), lambda _: 1e-10 / len(start))
+    if not np.abs(flow.backup(visits) - visits).sum() <= 1e-9:
+        raise NotConverged("Where the episodes end cannot be certified: they are too long for float64.")
+    return np.maximum(visits, 0)
 
 
 def step_error(tables: Tables, values: Floats) -> float:

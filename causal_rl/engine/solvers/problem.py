@@ -134,6 +134,12 @@ class Problem:
         )
 
     @cached_property
+    def local(self) -> bool:
+        """Whether neighbouring states move to neighbouring states, as on a grid, judged by a sample."""
+        successors = self.transitions.indices
+        return len(np.unique(successors[len(successors) // 2 :][:512] // 16)) < 100
+
+    @cached_property
     def narrow(self) -> bool:
         """Whether every move is to a state with a nearby index, which makes LU factors cheap."""
         from causal_rl.engine.solvers import kernels

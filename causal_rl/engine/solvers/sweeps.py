@@ -14,12 +14,6 @@ from causal_rl.progress import progress
 ROUNDS = 60  # Enough for threefold steps to reach rounding, with as many again for changes of policy.
 
 
-def is_local(problem: Problem) -> bool:
-    """Whether neighbouring states move to neighbouring states, as on a grid, judged by a sample."""
-    successors = problem.transitions.indices
-    return len(np.unique(successors[len(successors) // 2 :][:512] // kernels.BLOCK)) < 100
-
-
 def mix(problem: Problem, values: Floats, goal: Goal) -> Iterator[Floats]:
     """Modified policy iteration, in place. It yields the values whenever they seem to meet the goal.
 

@@ -1,0 +1,68 @@
+"""A discount of one, where every step that may go on costs at least c. The values then bound how long episodes last.
+
+If max|TV − V| ≤ ε < c/2, both the greedy and the optimal policy end within about max|V| / (c − 2ε) steps, and V errs
+by at most ε for each. No search for loops is needed, so this is as fast as a discounted problem.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from causal_rl.engine.solvers.iteration import iterate_loosely
+from causal_rl.engine.solvers.problem import Accuracy, Flags, Floats, Integers, Problem, Solution, size
+from causal_rl.engine.solvers.tables import Tables
+
+LANES = 16
+FLOOR = 128  # Sweeps start from this many times the side of a square grid, in steps: pessimistic, but not absurd.
+
+
+def solve_by_costs(tables: Tables, accuracy: Accuracy) -> Solution | None:
+    """None if the problem is not of this kind, or sweeps do not settle it."""
+    problem = Problem.of(tables, 1.0)
+    goes_on = np.diff(tables.transitions.indptr) > 0
+    cost = -tables.rewards.max(where=goes_on, initial=-np.inf)
+    if not problem.large or not 0 < cost < np.inf:
+        return None
+    from causal_rl.engine.solvers.sweeps import settle
+
+    prize = tables.rewards.max(initial=0)
+
+    def steps(scale: float) -> float:
+        return 2 + 1.01 * (prize + scale) / cost
+
+    def goal(values: Floats) -> float:
+        scale = max(size(values[values != floor]), cost)
+        return 0.9 * accuracy.wanted(scale, steps(scale)) / steps(scale) - accuracy.slack(scale)
+
+    floor = -FLOOR * cost * problem.states**0.5
+    if problem.local:
+        settle(problem, values := np.full(problem.states, floor), goal, best_first=True)
+    else:
+        values = iterate_loosely(problem, goal)
+    scale = size(values)
+    improved, rows = problem.greedy(values, tie := 2 * accuracy.rounding * scale)
+    residual = size(improved - values) + accuracy.slack(scale) + tie
+    certified = residual < cost / 400 and residual * steps(scale) <= accuracy.wanted(scale, steps(scale))
+    return Solution(values, rows, residual * steps(scale), steps(scale)) if certified else None
+
+
+def steps_to_each(tables: Tables, allowed: Flags, targets: Integers) -> Iterator[tuple[Floats, Integers] | None]:
+    """For each target: the fewest expected steps to it by ``allowed`` rows, and the actions that take them.
+
+    The targets share each pass over the table, a vector of them at a time. Every state with an allowed row must be
+    sure to arrive. The steps are right to a relative 1e-9; where sweeps are too slow for that, it gives None.
+    """
+    from causal_rl.engine.solvers import kernels
+
+    arrays, stuck = Problem.of(tables, 1.0).arrays, False
+    for first in range(0, len(targets), LANES):
+        batch = np.resize(targets[first : first + LANES], LANES)
+        steps, actions = np.full((tables.states, LANES), 4 * tables.states**0.5), np.zeros((tables.states, LANES), int)
+        steps[batch, np.arange(LANES)] = 0
+        change, turn = np.inf, 0
+        while not stuck and change > 1e-9:
+            before, change = change, kernels.sweep_targets(arrays, allowed, batch, steps, actions, turn)
+            turn += 1
+            stuck = turn > 500 + 4 * tables.states**0.5 and change > 0.99 * before
+        for lane in range(min(LANES, len(targets) - first)):
+            yield None if stuck else (steps[:, lane], actions[:, lane])

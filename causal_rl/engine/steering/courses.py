@@ -1,0 +1,63 @@
+"""A finite model made ready for steering: its terrain, its start, and the shape of tables over its decisions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from causal_rl.engine.exact.codes import Codes
+from causal_rl.engine.exact.decisions import axes, decisions_in, require_room, seen_levels, stretches_of
+from causal_rl.engine.exact.transitions import Budget, free_actions
+from causal_rl.engine.steering.routes import Terrain
+from causal_rl.scm.world import World
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """``decisions`` are places in a table with these ``levels``. ``entry`` takes the ``entering`` states to them."""
+
+    terrain: Terrain
+    states: Codes
+    actions: Codes
+    levels: dict[str, Sequence[float]]
+    decisions: np.ndarray
+    entering: np.ndarray
+    entry: csr_array | None
+
+    @classmethod
+    def of(cls, world: World, reachable_from: np.ndarray | None, budget: Budget) -> "Course":
+        """For a world whose steps are all alike."""
+        states, actions = Codes(world.dynamics.state), free_actions(world.step(0))
+        require_room(states.size * actions.size)
+
+        def make() -> Course:
+            (stretch,) = stretches_of(world, reachable_from, None, budget)
+            seen = seen_levels(world, [stretch], budget)
+            problem, groups = decisions_in(world, stretch, seen, budget), math.prod(map(len, seen.values()))
+            require_room(states.size * groups * actions.size)
+            tables, final = problem.square(stretch.entering), problem.moves.final
+            final = csr_array((len(tables.ends), states.size)) if final is None else final
+            terrain = Terrain(tables, problem.decisions // groups, final)
+            return cls(terrain, states, actions, axes(states, seen), problem.decisions, stretch.entering, problem.entry)
+
+        return world.step(0).recall("course", make) if reachable_from is None else make()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.levels.values()))
+
+    @property
+    def nbytes(self) -> int:
+        return 17 * self.terrain.tables.transitions.nnz
+
+    def law(self, codes: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        """A law over states, as one over decisions."""
+        spread = np.bincount(self.entering.searchsorted(codes), mass, len(self.entering))
+        return spread if self.entry is None else self.entry.T @ spread
+
+    def table(self, by_decision: np.ndarray, elsewhere: float) -> np.ndarray:
+        table = np.full(math.prod(self.shape), elsewhere, by_decision.dtype)
+        table[self.decisions] = by_decision
+        return table.reshape(self.shape)

@@ -1,0 +1,204 @@
+"""How far a Q-function is from Q* under interventions on the start (Lyle et al., Definition 4 and Equation 2).
+
+The error under an intervention is an average of the errors at single states, and setting every state variable picks
+out any one of them. So the worst intervention is found at the worst state, with no search over subsets.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from causal_rl.engine.exact.decisions import start_given
+from causal_rl.engine.exact.transitions import Budget
+from causal_rl.engine.functions import evaluate
+from causal_rl.engine.steering.courses import Course
+from causal_rl.errors import ModelError, QueryError, listing
+from causal_rl.interventions.episodes import unused
+from causal_rl.interventions.options import course_and_start, steering_question
+from causal_rl.interventions.questions import MOST_CASES
+from causal_rl.interventions.solutions import Over, Solution, only_reachable, solve
+from causal_rl.scm.distributions import Categorical
+from causal_rl.scm.mechanisms import Mechanism, is_torch_module
+from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.timed import Do, DoLike
+from causal_rl.scm.variables import Variable, declare
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class _Errors:
+    """One model's max_a |Q − Q*| at each state: NaN where it is terminal, or was left out as unreachable."""
+
+    model: CausalMDP
+    course: Course
+    by_state: np.ndarray
+    covered: np.ndarray
+
+    def under(self, do: DoLike) -> float:
+        question = steering_question(self.model, do, None, True, "under")
+        if any(
+            item.name not in self.model.dynamics.initial
+            for item in question.world.overrides[len(self.model.overrides) :]
+        ):
+            raise QueryError("The error is defined under interventions on the start. Set start variables only.")
+        codes, mass = start_given(question.world, question.evidence, Budget(MOST_CASES))
+        if len(outside := codes[~self.covered[codes]]):
+            raise QueryError(
+                f'{self.course.states.describe(outside[0])} is not reachable. Use over="domain" to cover it.'
+            )
+        return float(mass @ np.nan_to_num(self.by_state[codes]))
+
+
+@dataclass(frozen=True, eq=False)
+class CausalError:
+    """``epsilon`` is the largest expected max_a |Q − Q*| under any intervention on the start, and ``worst`` attains it.
+
+    Over a family of models it is the largest in any, that of ``worst_model``, an index. It is within ``error_bound``.
+    """
+
+    epsilon: float
+    worst: Do
+    worst_model: int
+    error_bound: float
+    _members: list[_Errors] = field(repr=False)
+
+    @cached_property
+    def start_error(self) -> float:
+        """Equation 2: the expected error from a model's own start, in the model of the family where that is largest."""
+        return self.under(None)
+
+    def under(self, do: DoLike) -> float:
+        """The expected error under one intervention on the start, in the model where that is largest."""
+        return max(member.under(do) for member in self._members)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each non-terminal state, with its error, worst first. A family also has a ``model`` column."""
+        import pandas as pd
+
+        frames = []
+        for index, member in enumerate(self._members):
+            codes = np.flatnonzero(~np.isnan(member.by_state))
+            states = member.course.states.decode(codes)
+            which = {unused("model", states): index} if len(self._members) > 1 else {}
+            frames.append(pd.DataFrame(which | states | {unused("error", states): member.by_state[codes]}))
+        frame = pd.concat(frames)
+        return frame.sort_values(frames[0].columns[-1], ascending=False, kind="stable", ignore_index=True)
+
+    def plot(self, *variables: str) -> "Figure":
+        """The error in the worst model over one or two ``variables``, with the others at their worst."""
+        from causal_rl.plots import plot_tables
+
+        member = self._members[self.worst_model]
+        levels = {name: member.course.levels[name] for name in member.model.state}
+        return plot_tables({"max |Q − Q*|": member.by_state.reshape(member.course.states.shape)}, levels, variables)
+
+    def __float__(self) -> float:
+        return self.epsilon
+
+    def __repr__(self) -> str:
+        family = f" in model {self.worst_model}" if len(self._members) > 1 else ""
+        usual = f"{self.start_error:.6g} from the start"
+        return f"CausalError(epsilon {self.epsilon:.6g} under {self.worst!r}{family}; {usual})"
+
+
+def causal_error(
+    model: CausalMDP | Sequence[CausalMDP],
+    q: Any,
+    *,
+    over: Over = "domain",
+    full_state: bool = False,
+    threads: int | None = None,
+) -> CausalError:
+    """The least ε for which ``q`` is causally correct, in one model or in each of a family.
+
+    ``q`` is a table shaped as `Solution.q` or as ``[state, action]``, a solution, a function of named variables and
+    the actions, a function of the variables alone that returns a value for each action, or a torch module that does.
+    """
+    models = list(model) if isinstance(model, Sequence) else [model]
+    if not models:
+        raise QueryError("The family of models is empty. Pass at least one.")
+    members, bound = [], 0.0
+    for member in models:
+        question = steering_question(member, None, None, full_state, "causal_error")
+        course, start = course_and_start(question, only_reachable(over), threads)
+        best = solve(member, over=over, full_state=full_state, threads=threads)
+        members.append(_errors(member, course, start, best, q))
+        bound = max(bound, best.error_bound)
+    filled = [np.nan_to_num(member.by_state, nan=-1.0) for member in members]
+    which = int(np.argmax([errors.max() for errors in filled]))
+    if (epsilon := float(filled[which].max())) < 0:
+        raise QueryError("Every state is terminal, so there is no error to measure.")
+    worst = members[which].course.states.decode(filled[which].argmax(keepdims=True))
+    return CausalError(epsilon, Do({name: column.item() for name, column in worst.items()}), which, bound, members)
+
+
+def _errors(model: CausalMDP, course: Course, start: np.ndarray, best: Solution, q: Any) -> _Errors:
+    live = ~course.terrain.terminal(start)
+    places = course.decisions[live]
+    gaps = np.zeros(len(live))
+    gaps[live] = np.abs(_estimates(model, course, q, places) - _rows(best, course)[places]).max(axis=1)
+    if np.isnan(gaps).any():
+        state = course.states.describe(course.terrain.codes[np.isnan(gaps).argmax()])
+        raise ModelError(f"`q` is NaN at {state}. Give it a value there.")
+    by_state, covered = np.full(course.states.size, np.nan), np.zeros(course.states.size, bool)
+    by_state[course.entering], covered[course.entering] = gaps if course.entry is None else course.entry @ gaps, True
+    by_state[course.terrain.codes[~live]] = np.nan
+    return _Errors(model, course, by_state, covered)
+
+
+def _rows(solution: Solution, course: Course) -> np.ndarray:
+    return (solution.q[0] if solution.policy.timed else solution.q).reshape(-1, course.actions.size)
+
+
+def _estimates(model: CausalMDP, course: Course, q: Any, places: np.ndarray) -> np.ndarray:
+    """``q`` at these places of the table, with a column for each joint action."""
+    if isinstance(q, Solution):
+        q = q.q[0] if q.policy.timed else q.q
+    if isinstance(q, Mechanism) or (callable(q) and not hasattr(q, "__array__")):
+        return _called(model, course, q, places)
+    try:
+        table = np.asarray(q.detach().cpu() if hasattr(q, "detach") else q, dtype=float)
+    except (TypeError, ValueError):
+        raise ModelError(
+            f"`q` must be a table, a function, a torch module or a solution, not {type(q).__name__}."
+        ) from None
+    full, flat = course.shape + course.actions.shape, (math.prod(course.shape), course.actions.size)
+    if model.horizon and table.shape == (model.horizon, *full):
+        table = table[0]
+    if table.shape not in (full, flat, ()):
+        axes = listing([*course.levels, *model.action])
+        raise ModelError(
+            f"`q` has shape {table.shape}. With an axis for each of {axes}, it must be {full}, or else {flat}."
+        )
+    return np.broadcast_to(table, flat if table.shape != full else full).reshape(flat)[places]
+
+
+class _Scores(Categorical):
+    """A row of numbers that need not be probabilities."""
+
+    def valid(self, probs: Any) -> Any:
+        return True
+
+
+def _called(model: CausalMDP, course: Course, q: Any, places: np.ndarray) -> np.ndarray:
+    indices, count = np.unravel_index(places, course.shape), course.actions.size
+    columns = {
+        name: np.asarray(levels)[index] for (name, levels), index in zip(course.levels.items(), indices, strict=True)
+    }
+    domains: dict[str, Any] = {**dict.fromkeys(columns), **model.dynamics.state, **model.action_domains}
+    variable = declare("q", Mechanism(q, model.observe) if is_torch_module(q) else q, None, [*domains, *model.params])
+    if set(variable.parents).intersection(model.action):
+        choices = course.actions.decode(np.tile(np.arange(count), len(places)))
+        pairs = {name: column.repeat(count) for name, column in columns.items()} | choices
+        return evaluate(variable, pairs, domains, model.params).reshape(-1, count)
+    scores = evaluate(Variable("q", _Scores(variable.law.parameters[0]), None, "q"), columns, domains, model.params)
+    if scores.shape[1] != count:
+        raise ModelError(f"`q` gives {scores.shape[1]} values, but there are {count} actions. Give one for each.")
+    return scores
