@@ -1,8 +1,10 @@
 """Causal questions about decision processes: declare a model once, then query, solve and simulate it."""
 
 from causal_rl import envs
+from causal_rl.bridges.agents import to_agent
 from causal_rl.bridges.arrays import from_arrays
 from causal_rl.bridges.environment import to_gymnasium
+from causal_rl.bridges.exports import to_dowhy, to_pgmpy, to_pyro
 from causal_rl.bridges.toy_text import from_gymnasium
 from causal_rl.bridges.vector import to_vector_env
 from causal_rl.errors import (
@@ -15,9 +17,14 @@ from causal_rl.errors import (
     NotEnumerable,
     QueryError,
     UncompiledWarning,
+    Unreachable,
 )
+from causal_rl.interventions.correctness import causal_error
+from causal_rl.interventions.counterfactuals import counterfactual
 from causal_rl.interventions.episodes import Episodes, rollout
 from causal_rl.interventions.marginals import Marginal, distribution
+from causal_rl.interventions.mixtures import realize
+from causal_rl.interventions.options import TargetingOption, target
 from causal_rl.interventions.solutions import Solution, solve
 from causal_rl.interventions.values import Value, effect, value
 from causal_rl.scm.distributions import Bernoulli, Binomial, Categorical, Normal, Poisson, Uniform
@@ -51,17 +58,27 @@ __all__ = [
     "Policy",
     "QueryError",
     "Solution",
+    "TargetingOption",
     "UncompiledWarning",
     "Uniform",
+    "Unreachable",
     "Value",
+    "causal_error",
+    "counterfactual",
     "distribution",
     "effect",
     "envs",
     "from_arrays",
     "from_gymnasium",
+    "realize",
     "rollout",
     "solve",
+    "target",
+    "to_agent",
+    "to_dowhy",
     "to_gymnasium",
+    "to_pgmpy",
+    "to_pyro",
     "to_vector_env",
     "value",
 ]

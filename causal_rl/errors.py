@@ -16,12 +16,19 @@ class MechanismError(ModelError):
     """A mechanism failed while it ran, or gave a value that its variable cannot take."""
 
 
+class FileError(CausalRLError):
+    """A file cannot be read as what it should be."""
+
+
 class QueryError(CausalRLError):
     """A question cannot be answered as it was asked."""
 
 
 class ImpossibleEvidence(QueryError):
     """The evidence has probability zero, or is too rare to be met by simulation."""
+
+    moment: tuple[int, bool] | None = None
+    """Where an exact method found the probability to be zero: the step, and whether after its state was settled."""
 
 
 class NeverEnds(QueryError):

@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import matplotlib.figure
@@ -122,17 +122,39 @@ def plot_law(values: np.ndarray, probabilities: np.ndarray, label: str) -> Figur
 
 def plot_series(series: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     """A panel for each variable, with a line for each episode."""
-    figure = _figure(7, 0.6 + 1.4 * len(series))
-    panels = figure.subplots(len(series), sharex=True, squeeze=False)[:, 0]
-    for axes, (name, lines) in zip(panels, series.items(), strict=True):
+    figure, panels = _over_time(series)
+    for axes, lines in zip(panels, series.values(), strict=True):
         whole = lines[0].dtype.kind == "i"
         for line in lines:
             axes.plot(line, color=INK, alpha=len(lines) ** -0.5, lw=1, drawstyle="steps-post" if whole else "default")
-        axes.set_ylabel(_plain(name))
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=whole))
+    return figure
+
+
+def plot_worlds(frame: Any, names: Sequence[str]) -> Figure:
+    """``frame`` begins with the columns world, episode and step. Each world is a mean, with a 5% to 95% band."""
+    figure, panels = _over_time(names)
+    world, _, step = frame.columns[:3]
+    for axes, name in zip(panels, names, strict=True):
+        for (label, rows), colour, style in zip(
+            frame.groupby(world, sort=False), (INK, ACCENT), ("o-", "s--"), strict=False
+        ):
+            values = rows[name].astype(float).groupby(rows[step])
+            mean = values.mean()
+            axes.plot(mean, style, color=colour, label=label, ms=4 * (len(mean) <= 40))
+            axes.fill_between(mean.index, values.quantile(0.05), values.quantile(0.95), color=colour, alpha=0.15, lw=0)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def _over_time(names: Collection[str]) -> tuple[Figure, Any]:
+    figure = _figure(7, 0.8 + 1.4 * len(names))
+    panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    for axes, name in zip(panels, names, strict=True):
+        axes.set_ylabel(_plain(name))
     panels[-1].set_xlabel("step")
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
-    return figure
+    return figure, panels
 
 
 def plot_tables(
@@ -186,8 +208,10 @@ def _draw_map(
     if x == "row":
         x, y, table = y, x, table.T
     whole = bool(np.all(table[~np.isnan(table)] % 1 == 0))
-    mesh = axes.pcolormesh(levels[x], levels[y], table.T, shading="nearest")
-    axes.figure.colorbar(mesh, ticks=MaxNLocator(6, integer=whole))
+    low, most, high = np.nanquantile(table, [0, 0.97, 1])
+    outliers = high - most > 2 * (most - low) > 0
+    mesh = axes.pcolormesh(levels[x], levels[y], table.T, shading="nearest", vmax=most if outliers else None)
+    axes.figure.colorbar(mesh, extend="max" if outliers else "neither", ticks=MaxNLocator(6, integer=whole))
     axes.set(xlabel=_plain(x), ylabel=_plain(y))
     for axis, name in ((axes.xaxis, x), (axes.yaxis, y)):
         axis.set_major_locator(MaxNLocator(7, integer=isinstance(levels[name], range)))

@@ -23,5 +23,6 @@ doctor = crl.Bernoulli(lambda frail: 0.9 if frail else 0.1)
 if __name__ == "__main__":
     treated, untreated = (crl.value(clinic, doctor, given={"treat": choice}).mean for choice in (1, 0))
     print(f"In the records, those treated on the first day differ by {treated - untreated:+.2f}.")
-    print(f"The effect of treating on the first day is {crl.effect(clinic, doctor, do={'treat': 1}, versus={'treat': 0}):+.2f}.")
+    effect = crl.effect(clinic, doctor, do={"treat": 1}, versus={"treat": 0})
+    print(f"The effect of treating on the first day is {effect:+.2f}.")
     print(crl.rollout(clinic, doctor, episodes=3).to_frame(hidden=False).head())

@@ -28,7 +28,12 @@ def test_python_examples_print_what_they_claim(page, capsys, tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     "command",
-    [command for page in PAGES for block in blocks(page, "console") for command in re.findall(r"\$ causal-rl (.*)", block)],
+    [
+        command
+        for page in PAGES
+        for block in blocks(page, "console")
+        for command in re.findall(r"\$ causal-rl (.*)", block)
+    ],
 )
 def test_commands_run(command, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from causal_rl.bridges.spaces import origins, unpack
+from causal_rl.bridges.spaces import unpack
 from causal_rl.engine.columns import Columns
 from causal_rl.errors import ModelError, listing
 from causal_rl.scm.domains import Domain
 
 
-def pack_batch(columns: Sequence[np.ndarray], domains: Mapping[str, Domain], space: spaces.Space) -> np.ndarray:
-    """A new member of the batched ``space``, from a column for each of ``domains``."""
+def pack_batch(columns: Sequence[np.ndarray], space: spaces.Space) -> np.ndarray:
+    """A new member of the batched ``space``, from a column for each variable."""
     batch = np.zeros(space.shape or (), space.dtype)
     table = batch.reshape(len(batch), -1)
-    for place, (column, origin) in enumerate(zip(columns, origins(domains), strict=True)):
-        table[:, place] = column - origin if origin else column
+    for place, column in enumerate(columns):
+        table[:, place] = column
     return batch
 
 
@@ -30,12 +30,10 @@ def unpack_batch(actions: Any, domains: Mapping[str, Domain], size: int) -> Colu
         parts = [_as_table(actions[name], [name], size)[:, 0] for name in domains]
     else:
         parts = list(_as_table(actions, list(domains), size).T)
-    shifts = [0] * len(parts) if named else origins(domains)
-    if not all(map(_fits, parts, shifts, domains.values())):
+    if not all(map(_fits, parts, domains.values())):
         rows = [np.fromiter(row, object) for row in zip(*parts, strict=True)]
-        return _one_by_one(rows, domains, shifts)
-    columns = zip(parts, shifts, domains.items(), strict=True)
-    return {name: np.add(part, shift, dtype=domain.dtype, casting="unsafe") for part, shift, (name, domain) in columns}
+        return _one_by_one(rows, domains)
+    return {name: part.astype(domain.dtype) for part, (name, domain) in zip(parts, domains.items(), strict=True)}
 
 
 def _as_table(actions: Any, names: list[str], size: int) -> np.ndarray:
@@ -51,19 +49,19 @@ def _as_table(actions: Any, names: list[str], size: int) -> np.ndarray:
     return table.reshape(shape)
 
 
-def _fits(part: np.ndarray, shift: int, domain: Domain) -> bool:
+def _fits(part: np.ndarray, domain: Domain) -> bool:
     low, high = domain.limits
-    if part.dtype.kind not in "biuf" or not low <= part.min().item() + shift <= part.max().item() + shift <= high:
+    if part.dtype.kind not in "biuf" or not low <= part.min().item() <= part.max().item() <= high:
         return False
     return not (domain.integer and part.dtype.kind == "f" and np.any(part % 1))
 
 
-def _one_by_one(rows: list[np.ndarray], domains: Mapping[str, Domain], shifts: list[int]) -> Columns:
+def _one_by_one(rows: list[np.ndarray], domains: Mapping[str, Domain]) -> Columns:
     """What single environments make of each copy's action."""
     found = []
     for copy, row in enumerate(rows):
         try:
-            found.append(unpack(row, domains, shifts))
+            found.append(unpack(row, domains))
         except ModelError as error:
             raise ModelError(f"In copy {copy}: {error}") from None
     return {name: np.array([row[name] for row in found], domain.dtype) for name, domain in domains.items()}

@@ -18,11 +18,11 @@ from dowhy.gcm.causal_models import PARENTS_DURING_FIT
 from causal_rl.bridges.unrolled import Node, Packed, unroll
 from causal_rl.engine.columns import Columns
 from causal_rl.errors import ImpossibleEvidence, QueryError
-from causal_rl.scm.distributions import Normal, Point, Uniform
+from causal_rl.scm.couplings import noise_interval
+from causal_rl.scm.distributions import Normal, Point
 from causal_rl.scm.domains import LARGEST_INTEGER, REALS
 from causal_rl.scm.evidence import CLOSE
 from causal_rl.scm.mechanisms import Mechanism
-from causal_rl.scm.scipy_laws import ScipyLaw
 from causal_rl.scm.variables import Variable
 from causal_rl.scm.world import World
 
@@ -115,17 +115,8 @@ class Equation(Declared, InvertibleFunctionalCausalModel):
         law, size = self.node.variable.law, len(values)
         if isinstance(law, Normal):
             return (values - parameters[0]) / parameters[1]
-        if isinstance(law, Uniform):
-            return np.clip((values - parameters[0]) / (parameters[1] - parameters[0]), 0, 1)
-        if isinstance(law, ScipyLaw):
-            top, share = law.frozen.cdf(values), 0 if law.continuous else law.density(values)
-        else:
-            table, laws = law.outcomes(size, *parameters)
-            source, places = table.spread(laws)
-            weights, outcomes = table.probabilities[places], table.values[places]
-            top = np.bincount(source, weights * (outcomes <= values[source]), size)
-            share = np.bincount(source, weights * (outcomes == values[source]), size)
-        return np.clip(top - share * self._uniform(size), np.finfo(float).tiny, 1 - np.finfo(float).epsneg)
+        low, high = noise_interval(law, values, parameters)
+        return high - (high - low) * self._uniform(size)
 
     def _uniform(self, size: int) -> np.ndarray:
         return self.generator.uniform(np.finfo(float).tiny, 1, size)

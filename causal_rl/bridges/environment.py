@@ -5,7 +5,15 @@ from typing import Any
 
 import gymnasium
 
-from causal_rl.bridges.spaces import action_space, joint_space, observed_domains, origins, packer, unpack
+from causal_rl.bridges.spaces import (
+    action_space,
+    counting_from_zero,
+    joint_space,
+    observed_domains,
+    packer,
+    require_within,
+    unpack,
+)
 from causal_rl.engine.noise import episode_keys
 from causal_rl.engine.stepping import Stepper
 from causal_rl.errors import ModelError, listing
@@ -29,11 +37,10 @@ class CausalEnv(gymnasium.Env):
             raise ModelError(f'render_mode was {render_mode!r}. Leave it out, or use "rgb_array" on a MiniGrid model.')
         self.render_mode = render_mode
         self.time_limit = model.time_limit if time_limit is None else as_count(time_limit, "time_limit", 1)
-        self.observed = observed_domains(model)
+        self.observed = observed_domains(World(model))
         self.observation_space = joint_space(self.observed, model.state)
         self.action_space = action_space(model)
         self._observation = packer(self.observed, self.observation_space)
-        self._origins = origins(model.action_domains)
         self._stepper: Stepper | None = None
         self._seed, self._episode, self._running = 0, -1, False
         self._finished: dict[str, Any] = {}
@@ -45,6 +52,7 @@ class CausalEnv(gymnasium.Env):
         if seed is not None or self._episode < 0:
             self._seed, self._episode = int(self.np_random.integers(2**63)) if seed is None else seed, -1
         world, self._running = World(self.model, do=options.get("do")), False
+        require_within(world, self.observed)
         self._stepper = Stepper(world, episode_keys(self._seed, self._episode + 1))
         self._episode, self._running, self._finished = self._episode + 1, True, {}
         return self._observation(self._stepper.values), {}
@@ -53,7 +61,7 @@ class CausalEnv(gymnasium.Env):
         stepper = self._stepper
         if stepper is None or not self._running:
             raise gymnasium.error.ResetNeeded("There is no episode running. Call reset() first.")
-        finished = self._finished = stepper.act(unpack(action, self.model.action_domains, self._origins))
+        finished = self._finished = stepper.act(unpack(action, self.model.action_domains))
         terminated, truncated = self.endings(finished["terminated"] == 1, stepper.step)
         self._running = not terminated
         return self._observation(stepper.values), finished["reward"], terminated, truncated, {}
@@ -99,7 +107,16 @@ def as_options(options: dict[str, Any] | None, *known: str) -> dict[str, Any]:
 
 
 def to_gymnasium(
-    model: CausalMDP, *, do: DoLike = None, time_limit: int | None = None, render_mode: str | None = None
-) -> CausalEnv:
-    """An environment that steps through ``model``. ``do`` holds in every episode."""
-    return CausalEnv(require_model(model).do(do) if do else model, time_limit, render_mode)
+    model: CausalMDP,
+    *,
+    do: DoLike = None,
+    time_limit: int | None = None,
+    render_mode: str | None = None,
+    from_zero: bool = False,
+) -> gymnasium.Env:
+    """An environment that steps through ``model``. ``do`` holds in every episode.
+
+    ``from_zero`` shifts a `Discrete` that has another ``start``, which Stable-Baselines3 does not take.
+    """
+    env = CausalEnv(require_model(model).do(do) if do else model, time_limit, render_mode)
+    return counting_from_zero(env) if from_zero else env

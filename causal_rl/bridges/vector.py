@@ -8,14 +8,15 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from causal_rl.bridges.batches import pack_batch, unpack_batch
-from causal_rl.bridges.environment import CausalEnv, as_options, to_gymnasium
+from causal_rl.bridges.environment import CausalEnv, as_options
 from causal_rl.bridges.fleet import EVERY, Fleet
+from causal_rl.bridges.spaces import require_within
 from causal_rl.engine.columns import Columns
 from causal_rl.engine.noise import episode_keys
 from causal_rl.engine.simulation.runner import Engine, as_engine
 from causal_rl.errors import ModelError, listing
 from causal_rl.scm.domains import as_count
-from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.model import CausalMDP, require_model
 from causal_rl.scm.timed import DoLike
 from causal_rl.scm.world import World
 
@@ -43,6 +44,7 @@ class CausalVectorEnv(VectorEnv):
         """``options={"do": ...}`` intervenes on these episodes alone. ``"reset_mask"`` picks the copies to reset."""
         options = as_options(options, "do", "reset_mask")
         copies, world = self._chosen(options.get("reset_mask")), World(self.model, do=options.get("do"))
+        require_within(world, self._single.observed)
         seed = None if seed is None else as_count(seed, "seed, which serves every copy,")
         super().reset(seed=seed)
         if seed is not None or self._seed is None:
@@ -120,7 +122,7 @@ class CausalVectorEnv(VectorEnv):
 
     def _observations(self) -> np.ndarray:
         columns = [self._fleet.values[name] for name in self.model.observe]
-        return pack_batch(columns, self._single.observed, self.observation_space)
+        return pack_batch(columns, self.observation_space)
 
 
 def to_vector_env(
@@ -145,5 +147,5 @@ def to_vector_env(
         raise ModelError(
             f"autoreset_mode must be an AutoresetMode or one of {choices}, not {autoreset_mode!r}."
         ) from None
-    single = to_gymnasium(model, do=do, time_limit=time_limit, render_mode=render_mode)
+    single = CausalEnv(require_model(model).do(do) if do else model, time_limit, render_mode)
     return CausalVectorEnv(single, as_count(num_envs, "num_envs", 1), mode, as_engine(engine))

@@ -69,6 +69,26 @@ def evidence(texts: Iterable[str]) -> list[crl.Given]:
     return [crl.Given({name: value}, at) for name, value, at in _clauses(texts, "--given")]
 
 
+def goal(texts: Iterable[str], source: str) -> Any:
+    """Values and comparisons, all of which must hold, or the name of a predicate."""
+    texts = list(texts)
+    if len(texts) == 1 and (split := _file_and_name(texts[0])):
+        return _named(*split)
+    if len(texts) == 1 and texts[0].isidentifier() and (split := _file_and_name(source)):
+        return _named(split[0], texts[0])
+    wanted: dict[str, Any] = {}
+    for name, value, _ in _clauses(texts, "--to", timed=False):
+        if name in wanted and not all(isinstance(item, crl.Mechanism) for item in (value, wanted[name])):
+            raise ModelError(f"--to gives `{name}` a value and something more. Keep the value, or compare twice.")
+        wanted[name] = _both(wanted[name], value) if name in wanted else value
+    return wanted
+
+
+def _both(first: crl.Mechanism, second: crl.Mechanism) -> crl.Mechanism:
+    one, other = first.fn, second.fn
+    return crl.Mechanism(lambda value: one(value) & other(value), first.parents)
+
+
 def _uniformly_random(model: crl.CausalMDP) -> dict[str, Any]:
     policy: dict[str, Any] = {}
     for name, domain in model.action_domains.items():
@@ -121,7 +141,12 @@ def _clauses(texts: Iterable[str], option: str, timed: bool = True) -> Iterable[
         match = _CLAUSE.fullmatch(clause)
         compares = match and match["relation"] in _RELATIONS
         value: Any = _number(match["value"]) if match else None
-        if not match or value is None or (compares and option != "--given") or (match["at"] is not None and not timed):
+        if (
+            not match
+            or value is None
+            or (compares and option not in ("--given", "--to"))
+            or (match["at"] is not None and not timed)
+        ):
             later = ", or name=number@step for a later step" if timed else ""
             raise ModelError(f"{option} cannot read `{clause}`. Write name=number{later}.")
         if compares:

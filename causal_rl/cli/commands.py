@@ -1,17 +1,22 @@
 """The subcommands. Each reads its arguments, makes one or two library calls, and prints."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
 import causal_rl as crl
 from causal_rl import envs
-from causal_rl.cli.arguments import evidence, interventions, load_model, load_policy
+from causal_rl.cli.arguments import goal, interventions, load_model
+from causal_rl.cli.output import check_output, print_json, print_table, save, shown
+from causal_rl.cli.settings import USUAL, Setting
 from causal_rl.errors import QueryError
-from causal_rl.interventions.questions import EPISODES
+from causal_rl.files import read_table
+from causal_rl.interventions.questions import EPISODES, Method
+from causal_rl.interventions.solutions import Over
+from causal_rl.scm.couplings import Noise
 
 app = App(
     name="causal-rl",
@@ -22,47 +27,6 @@ app = App(
 
 Model = Annotated[str, Parameter(help=f"A ready model ({', '.join(envs.MODELS)}), or `file.py:name`.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON, and nothing else.")]
-ROWS_SHOWN = 50
-
-
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class Setting:
-    """The world that a question is about.
-
-    Parameters
-    ----------
-    do
-        An intervention: `stock=0` at step 0, or `order=5@3`, `order=5@3:6`, `order=5@always`. May be repeated.
-    given
-        Evidence, in the same form. It may also compare: `'stock<2@3'`.
-    param
-        Another value for a param: `price=5`.
-    horizon
-        Count only this many steps.
-    discount
-        In place of the model's own.
-    full_state
-        Let the optimal policy see hidden state.
-    """
-
-    do: tuple[str, ...] = ()
-    given: tuple[str, ...] = ()
-    param: tuple[str, ...] = ()
-    horizon: int | None = None
-    discount: float | None = None
-    full_state: bool = False
-
-    @property
-    def objective(self) -> dict[str, Any]:
-        return {"horizon": self.horizon, "discount": self.discount}
-
-    @property
-    def keywords(self) -> dict[str, Any]:
-        return {"do": interventions(self.do), "given": evidence(self.given), **self.objective}
-
-
-USUAL = Setting()
 
 
 @app.command(sort_key=0)
@@ -99,7 +63,7 @@ def value(
     *,
     policy: str = "optimal",
     setting: Setting = USUAL,
-    method: Literal["auto", "exact", "simulate"] = "auto",
+    method: Method = "auto",
     episodes: int = EPISODES,
     seed: int = 0,
     as_json: Json = False,
@@ -119,16 +83,9 @@ def value(
         For the simulation's noise (default 0).
     """
     process = load_model(model, setting.param)
-
-    def optimal() -> crl.Solution:
-        try:
-            return crl.solve(process, full_state=setting.full_state, **setting.objective)
-        except QueryError as error:
-            raise QueryError(f"No optimal policy was found, so name another with --policy. {error}") from None
-
-    chosen = load_policy(policy, model, process, optimal)
+    chosen = setting.policy(policy, model, process)
     result = crl.value(process, chosen, method=method, episodes=episodes, seed=seed, **setting.keywords)
-    print(json.dumps(asdict(result) | {"policy": policy}) if as_json else f"Value under {policy}: {_shown(result)}")
+    print(json.dumps(asdict(result) | {"policy": policy}) if as_json else f"Value under {policy}: {shown(result)}")
 
 
 @app.command(sort_key=2)
@@ -138,7 +95,7 @@ def solve(
     *,
     setting: Setting = USUAL,
     tolerance: float | None = None,
-    over: Literal["domain", "reachable"] = "domain",
+    over: Over = "domain",
     out: Path | None = None,
     as_json: Json = False,
 ) -> None:
@@ -153,27 +110,122 @@ def solve(
     out
         Write the whole table to a .csv, or a picture to a .png, .svg or .pdf.
     """
-    _check_output(out, ".csv")
+    check_output(out, ".csv")
     process = load_model(model, setting.param)
     solution = crl.solve(process, tolerance=tolerance, over=over, full_state=setting.full_state, **setting.keywords)
     frame = solution.to_frame()
-    if out and out.suffix.lower() == ".csv":
-        frame.rename(columns=_inert).to_csv(out, index=False)
-    elif out:
-        solution.plot().savefig(out)
+    save(out, lambda: frame, solution.plot)
     if as_json:
-        print(
-            json.dumps(
-                {"value": solution.value.mean, "error_bound": solution.error_bound, "states": frame.to_dict("records")}
-            )
-        )
+        print_json(value=solution.value.mean, error_bound=solution.error_bound, states=frame.to_dict("records"))
         return
-    print(f"Optimal value from the start: {_shown(solution.value)}\n\n{frame.head(ROWS_SHOWN).to_string(index=False)}")
-    if len(frame) > ROWS_SHOWN:
-        print(f"... and {len(frame) - ROWS_SHOWN:,} more rows. --out FILE.csv writes them all.")
+    print(f"Optimal value from the start: {shown(solution.value)}\n")
+    print_table(frame, "--out FILE.csv writes them all.")
 
 
 @app.command(sort_key=3)
+def target(
+    model: Model,
+    /,
+    *,
+    to: tuple[str, ...],
+    then: str | None = None,
+    setting: Setting = USUAL,
+    over: Over = "domain",
+    seed: int = 0,
+    out: Path | None = None,
+    as_json: Json = False,
+) -> None:
+    """The surest and then the shortest way to a set of states.
+
+    Parameters
+    ----------
+    to
+        The target: `stock=15,season=1`, `'position>-1,position<-0.9'`, or a predicate in the model's file.
+    then
+        A policy to follow on arrival, as for `value --policy`. Its value from the switch is printed too.
+    over
+        Every declared state (the default), or those that can be reached from the start.
+    seed
+        For the rollouts that check a continuous model's option (default 0).
+    out
+        Write the option's table to a .csv, or a picture of a route to a .png, .svg or .pdf.
+    """
+    check_output(out, ".csv")
+    process = load_model(model, setting.param)
+    start = {name: setting.keywords[name] for name in ("do", "given")}
+    option = crl.target(process, goal(to, model), over=over, full_state=setting.full_state, seed=seed, **start)
+    executor = None if then is None else setting.policy(then, model, process)
+    score = then and crl.value(process, option.then(executor), from_switch=True, seed=seed, **setting.keywords)
+    save(out, option.to_frame, option.plot)
+    stops = option.termination.reset_index()
+    if as_json:
+        figures = {name: getattr(option, name) for name in ("expected_steps", "success_probability", "exact", "stderr")}
+        after = {"value_from_switch": asdict(score)} if score else {}
+        print_json(**figures, **after, termination=stops.to_dict("records"))
+        return
+    error = "exact" if option.exact else f"± {option.stderr:.2g}, from rollouts of a policy found on a grid"
+    print(f"Arrives with probability {option.success_probability:.6g}, in {option.expected_steps:.8g} steps ({error}).")
+    if score:
+        print(f"Value under {then} from there: {shown(score)}")
+    print("\nWhere it stops:")
+    print_table(stops if option.exact else stops.iloc[:, :-1].describe().iloc[[1, 3, -1]].reset_index(names=""))
+
+
+@app.command(sort_key=4)
+def counterfactual(
+    model: Model,
+    log: Path,
+    /,
+    *,
+    policy: str,
+    setting: Setting = USUAL,
+    episode: float | None = None,
+    noise: Noise = "inverse_cdf",
+    episodes: int = EPISODES,
+    seed: int = 0,
+    out: Path | None = None,
+    as_json: Json = False,
+) -> None:
+    """What a logged episode would have earned under `--do`.
+
+    Parameters
+    ----------
+    log
+        A CSV file with a row for each step, and a column for each of any of the variables.
+    policy
+        The policy that produced the log, as for `value --policy`.
+    episode
+        Which value of the log's `episode` column to use.
+    noise
+        How a Categorical turns its noise into a value (default inverse_cdf).
+    episodes
+        How many particles to use, if the model is continuous (default 10000).
+    seed
+        For the particles and the trajectories (default 0).
+    out
+        Write draws of both worlds to a .csv, or a picture of them to a .png, .svg or .pdf.
+    """
+    check_output(out, ".csv")
+    if setting.given:
+        raise QueryError("A counterfactual's evidence is its log. Put the --given values there.")
+    process = load_model(model, setting.param)
+    frame = read_table(log, [*process.variables, "episode", "step"])
+    if episode is not None:
+        if "episode" not in frame or episode not in frame["episode"].to_numpy():
+            raise QueryError(f"{log} has no episode {episode:g}. Check its `episode` column.")
+        frame = frame[frame["episode"] == episode]
+    chosen, do = setting.policy(policy, model, process), interventions(setting.do)
+    result = crl.counterfactual(
+        process, chosen, frame, do=do, noise=noise, episodes=episodes, seed=seed, **setting.objective
+    )
+    save(out, result.to_frame, result.plot)
+    if as_json:
+        print_json(value=asdict(result.value), factual_value=asdict(result.factual_value))
+        return
+    print(f"As logged:       {shown(result.factual_value)}\nCounterfactual:  {shown(result.value)}")
+
+
+@app.command(sort_key=5)
 def graph(
     model: Model,
     /,
@@ -194,19 +246,14 @@ def graph(
     out
         Write a picture to a .png, .svg or .pdf.
     """
-    _check_output(out)
+    check_output(out)
     process = load_model(model).do(interventions(do))
     network = process.graph if steps is None else process.unroll(steps)
     if out:
         process.draw(steps).savefig(out)
     if as_json:
-        print(
-            json.dumps(
-                {
-                    "nodes": [{"name": name, **about} for name, about in network.nodes(data=True)],
-                    "edges": list(network.edges),
-                }
-            )
+        print_json(
+            nodes=[{"name": name, **about} for name, about in network.nodes(data=True)], edges=list(network.edges)
         )
         return
     width = max(map(len, network))
@@ -215,23 +262,3 @@ def graph(
         notes = ["hidden"] * (about["kind"] == "state" and not about["observed"]) + ["do"] * about["intervened"]
         details = [f"<- {causes}"] * bool(causes) + [f"({note})" for note in notes]
         print(f"{name:<{width}}  {about['kind']:<8}{' '.join(details)}".rstrip())
-
-
-def _shown(result: crl.Value) -> str:
-    if result.exact:
-        return f"{result.mean:.8g} (exact, to within {result.error_bound:.0e})"
-    return f"{result.mean:.6g} ± {result.stderr:.2g} (standard error, from {result.episodes:,} episodes)"
-
-
-def _check_output(out: Path | None, *also: str) -> None:
-    """Before the work is done, not after."""
-    kinds = (*also, ".png", ".svg", ".pdf")
-    if out and out.suffix.lower() not in kinds:
-        raise QueryError(f"--out must end in {', '.join(kinds)}, and {out.name} does not.")
-    if out and not out.parent.is_dir():
-        raise QueryError(f"There is no folder {out.parent} to write {out.name} in.")
-
-
-def _inert(name: str) -> str:
-    """A heading that a spreadsheet will not run as a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name

@@ -59,6 +59,8 @@ class Evaluator:
     def parameters(self, variable: Variable, columns: Columns, size: int, step: int | None) -> list[Any]:
         """A column for each parameter of the variable's law that is a mechanism, and the constants as they are."""
         law = variable.law
+        if law.derive:
+            return law.derive(self, columns, size, step)
         found = [
             self._call(variable, item, columns, size, step) if isinstance(item, Mechanism) else item
             for item in law.parameters

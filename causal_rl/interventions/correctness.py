@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causal_rl.engine.exact.decisions import start_given
-from causal_rl.engine.exact.transitions import Budget
+from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.functions import evaluate
 from causal_rl.engine.steering.courses import Course
 from causal_rl.errors import ModelError, QueryError, listing
 from causal_rl.interventions.episodes import unused
 from causal_rl.interventions.options import course_and_start, steering_question
-from causal_rl.interventions.questions import MOST_CASES
 from causal_rl.interventions.solutions import Over, Solution, only_reachable, solve
 from causal_rl.scm.distributions import Categorical
 from causal_rl.scm.mechanisms import Mechanism, is_torch_module

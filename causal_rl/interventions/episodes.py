@@ -42,17 +42,13 @@ class Episodes:
         import pandas as pd
 
         model, columns = self.model, self._recording.steps
-        steps = np.arange(self.lengths.sum()) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
         columns = columns | {name: np.repeat(column, self.lengths) for name, column in self._recording.start.items()}
         if not hidden:
             following = [f"next_{name}" for name in model.observe if name in model.state]
             columns = {
                 name: columns[name] for name in [*model.observe, *model.action, "reward", *following, "terminated"]
             }
-        index = {
-            unused("episode", columns): np.repeat(np.arange(len(self)), self.lengths),
-            unused("step", columns): steps,
-        }
+        index = dict(zip((unused("episode", columns), unused("step", columns)), self._recording.index, strict=True))
         return pd.DataFrame(index | columns | {"terminated": columns["terminated"].astype(bool)})
 
     def plot(self, variables: Collection[str] | None = None, episodes: int = 20) -> "Figure":
@@ -97,7 +93,7 @@ def rollout(
     """Simulate ``episodes``, each until it terminates or meets the horizon or the model's time limit.
 
     With none of those, an episode lasts until the discount has made its rewards negligible. The same seed gives the
-    same noise under any ``do``. Under ``given``, episodes are drawn by their weights, so some may share a beginning.
+    same noise under any ``do``. Under ``given``, episodes of a continuous model may share a beginning.
     """
     limits = [require_model(model).horizon if horizon is None else as_count(horizon, "horizon", 1), model.time_limit]
     horizon = min((limit for limit in limits if limit), default=None)

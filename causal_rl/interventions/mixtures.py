@@ -11,7 +11,7 @@ from gymnasium.spaces import Discrete
 from causal_rl.engine.columns import Columns
 from causal_rl.engine.exact.codes import Codes
 from causal_rl.engine.exact.decisions import start_given
-from causal_rl.engine.exact.transitions import Budget
+from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.steering.courses import Course
 from causal_rl.errors import NotEnumerable, QueryError, Unreachable
 from causal_rl.interventions.goals import Goal
@@ -23,7 +23,6 @@ from causal_rl.interventions.options import (
     state_series,
     steering_question,
 )
-from causal_rl.interventions.questions import MOST_CASES
 from causal_rl.interventions.solutions import Over, only_reachable
 from causal_rl.progress import progress
 from causal_rl.scm.capture import freeze

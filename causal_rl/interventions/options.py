@@ -10,7 +10,7 @@ import numpy as np
 
 from causal_rl.engine.columns import Columns, take
 from causal_rl.engine.exact.decisions import start_given
-from causal_rl.engine.exact.transitions import Budget
+from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.noise import as_seed
 from causal_rl.engine.simulation.recording import Recording, record_episodes
 from causal_rl.engine.steering.courses import Course
@@ -20,7 +20,7 @@ from causal_rl.engine.threads import thread_count
 from causal_rl.errors import NotEnumerable, QueryError, Unreachable, suggestion
 from causal_rl.interventions.episodes import unused
 from causal_rl.interventions.goals import Goal, GoalLike
-from causal_rl.interventions.questions import MOST_CASES, Question
+from causal_rl.interventions.questions import Question
 from causal_rl.interventions.solutions import Over, only_reachable, require_full_view
 from causal_rl.scm.capture import freeze
 from causal_rl.scm.domains import FLAG, Domain, as_count

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args
 
-from causal_rl.engine.exact.transitions import Budget
+from causal_rl.engine.exact.transitions import MOST_CASES, MOST_CASES_BY_DEFAULT, Budget
 from causal_rl.engine.simulation.runner import as_engine
 from causal_rl.engine.simulation.swarm import Plan
 from causal_rl.engine.threads import thread_count
@@ -19,11 +19,6 @@ T = TypeVar("T")
 Method = Literal["auto", "exact", "simulate"]
 
 EPISODES = 10_000
-MOST_CASES = 120_000_000
-"""An exact answer enumerates at most this many cases, which takes about 2 GB."""
-
-MOST_CASES_BY_DEFAULT = 20_000_000
-"""Past this many, ``"auto"`` simulates."""
 
 
 @dataclass(frozen=True)

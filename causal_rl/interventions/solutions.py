@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from causal_rl.engine.exact.control import optimal_control
-from causal_rl.engine.exact.transitions import Budget
+from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.threads import thread_count
 from causal_rl.errors import NotConverged, NotEnumerable, QueryError, listing
 from causal_rl.interventions.episodes import unused
-from causal_rl.interventions.questions import MOST_CASES, Question
+from causal_rl.interventions.questions import Question
 from causal_rl.interventions.values import Value
 from causal_rl.scm.capture import freeze
 from causal_rl.scm.domains import as_number

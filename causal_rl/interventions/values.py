@@ -80,10 +80,10 @@ def value(
     """
     question = Question.of(model, policy, do, given, horizon, discount)
     if from_switch:
-        return _combined(
+        return combined(
             lambda exact: scored_from_switch(question, exact), per_switch, method, episodes, seed, threads, engine
         )
-    return _combined(lambda exact: [question], difference, method, episodes, seed, threads, engine)
+    return combined(lambda exact: [question], difference, method, episodes, seed, threads, engine)
 
 
 def effect(
@@ -106,7 +106,7 @@ def effect(
     Simulated worlds share their noise, so the error is that of a paired difference. ``given`` holds in both worlds.
     """
     questions = [Question.of(model, policy, side, given, horizon, discount) for side in (do, versus)]
-    return _combined(lambda exact: questions, difference, method, episodes, seed, threads, engine)
+    return combined(lambda exact: questions, difference, method, episodes, seed, threads, engine)
 
 
 def difference(means: np.ndarray) -> tuple[float, np.ndarray]:
@@ -115,7 +115,7 @@ def difference(means: np.ndarray) -> tuple[float, np.ndarray]:
     return float(signs @ means), signs
 
 
-def _combined(
+def combined(
     questions: Callable[[bool], list[Question]],
     combine: Combination,
     method: Method,

@@ -33,6 +33,8 @@ class Distribution:
     continuous: bool = False
     vector: ClassVar[bool] = False
     """Whether the parameter is a sequence of numbers."""
+    derive: Callable[..., list[Any]] | None = None
+    """For a law with no parameters of its own: works them out from an evaluator and its columns."""
 
     def __init__(self, *parameters: Any) -> None:
         self.parameters = tuple(map(self._parameter, self.names, parameters))

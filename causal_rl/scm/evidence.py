@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,16 @@ CLOSE = 1e-9
 
 @dataclass(frozen=True)
 class Condition:
-    """The variable ``name`` took ``value``. Under a predicate, that variable is the predicate's truth."""
+    """The variable ``name`` took ``value``. Under a predicate, that variable is the predicate's truth.
+
+    A real value that was rounded before it was logged has ``slack``.
+    """
 
     name: str
     value: Number
-    label: str
+    label: str = field(compare=False)
     predicate: Variable | None = None
+    slack: float = 0.0
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         if values.dtype.kind != "f":
@@ -39,7 +43,7 @@ class Condition:
 
     @property
     def tolerance(self) -> float:
-        return 0.0 if math.isinf(self.value) else CLOSE * abs(self.value) or CLOSE**1.5
+        return 0.0 if math.isinf(self.value) else max(CLOSE * abs(self.value), self.slack) or CLOSE**1.5
 
 
 class Evidence:
@@ -81,10 +85,12 @@ class Evidence:
         labels = " and ".join(condition.label for condition in self.at(moment))
         if not labels:
             return ImpossibleEvidence(f"No episode outlasts step {moment[0]}. Ask about an earlier step.")
-        return ImpossibleEvidence(
+        error = ImpossibleEvidence(
             f"The evidence {labels} at step {moment[0]} has probability zero, under this policy and with all that came "
             "before. To force a value rather than observe it, use `do`."
         )
+        error.moment = moment
+        return error
 
 
 def with_predicates(program: Program, conditions: tuple[Condition, ...]) -> Program:

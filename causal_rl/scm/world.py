@@ -129,10 +129,14 @@ class World:
         world.dynamics, world._memories, world._programs = self.dynamics | memory, self._memories + variables, {}
         return world
 
+    @property
+    def turning_points(self) -> list[int]:
+        """The steps at which interventions begin and end."""
+        return sorted({0, *(edge for item in self.overrides for edge in (item.do.steps[0], item.do.steps[-1] + 1, 1))})
+
     def check(self) -> None:
-        """Build the programs at which interventions begin and end, so that a cycle is found now."""
-        edges = {0, *(edge for item in self.overrides for edge in (item.do.steps[0], item.do.steps[-1] + 1, 1))}
-        for step in sorted(edges):
+        """Build the programs that differ, so that a cycle is found now."""
+        for step in self.turning_points:
             self.arrival(step), self.step(step)
 
     def _program(self, kind: str, step: int) -> Program:

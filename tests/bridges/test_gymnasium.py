@@ -77,7 +77,8 @@ def test_an_environment_replays_a_rollout(seed):
     model, do = trial.model, trial.interventions()[1]
     frame = crl.rollout(model, trial.policy, episodes=4, horizon=6, do=do, seed=seed).to_frame()
     do = [item for item in do if not item.values.keys() & model.action.keys()]
-    env = crl.to_gymnasium(model)
+    widens = any("sensor" in item.values for item in do)
+    env, do = (crl.to_gymnasium(model, do=do), None) if widens else (crl.to_gymnasium(model), do)
     for row in frame.to_dict("records"):
         if row["step"] == 0:
             observation, _ = env.reset(seed=None if row["episode"] else seed, options={"do": do})
@@ -85,6 +86,14 @@ def test_an_environment_replays_a_rollout(seed):
         observation, reward, terminated, _, info = env.step([row[name] for name in model.action])
         assert (reward, terminated, info) == (row["reward"], row["terminated"], {})
         assert env.last_step.items() <= row.items()
+
+
+def test_a_do_cannot_take_an_observation_out_of_its_space(counter):
+    model, do = counter(lamp=crl.Bernoulli(0.5), observe=["lamp"]), crl.Do({"lamp": 4}, at=2)
+    for env in crl.to_gymnasium(model), crl.to_vector_env(model, 2):
+        with pytest.raises(crl.ModelError, match=r"`lamp` can leave the range 0\.\.1"):
+            env.reset(options={"do": do})
+    assert crl.to_gymnasium(model, do=do).observation_space.contains(4)
 
 
 def test_a_do_at_reset_lasts_one_episode(counter):

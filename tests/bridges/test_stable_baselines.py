@@ -53,24 +53,26 @@ def mean_reward(agent, env):
     ],
 )
 def test_the_checker_has_no_complaint(make):
-    env = crl.to_gymnasium(make())
+    env = crl.to_gymnasium(make(), from_zero=True)
     with warnings.catch_warnings(action="error"):
         check_env(env)
 
 
 def test_ppo_learns_with_several_actions():
     model = guessing(Discrete(3, start=-1), spare=Discrete(2, start=5))
-    agent = PPO("MlpPolicy", make_vec_env(lambda: crl.to_gymnasium(model), 4), n_steps=32, n_epochs=4, **SMALL)
-    assert mean_reward(agent.learn(768), crl.to_gymnasium(model)) == 0
+    agent = PPO(
+        "MlpPolicy", make_vec_env(lambda: crl.to_gymnasium(model, from_zero=True), 4), n_steps=32, n_epochs=4, **SMALL
+    )
+    assert mean_reward(agent.learn(768), crl.to_gymnasium(model, from_zero=True)) == 0
 
 
 def test_dqn_learns():
-    env = crl.to_gymnasium(guessing(Discrete(3, start=-1)))
+    env = crl.to_gymnasium(guessing(Discrete(3, start=-1)), from_zero=True)
     assert mean_reward(DQN("MlpPolicy", env, buffer_size=500, **SMALL).learn(400), env) == 0
 
 
 def test_sac_learns():
-    env = crl.to_gymnasium(guessing(Box(-1, 1, ())))
+    env = crl.to_gymnasium(guessing(Box(-1, 1, ())), from_zero=True)
     agent = SAC("MlpPolicy", env, buffer_size=500, batch_size=32, ent_coef=0.01, **SMALL)
     assert mean_reward(agent.learn(200), env) > -0.2
 

@@ -68,7 +68,7 @@ def compare(model, mode="SameStep", do=None, steps=20, engine="auto", **settings
 def test_random_models_step_as_single_environments_do(seed):
     trial, mode = Trial(seed), list(AutoresetMode)[seed % 3].value
     do = trial.interventions()[1]
-    if seed % 2:
+    if seed % 2 and not any("sensor" in item.values for item in do):
         compare(trial.model, mode, do=do, time_limit=4)
     else:
         compare(trial.model.do(do), mode, time_limit=5)

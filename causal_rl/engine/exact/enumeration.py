@@ -73,7 +73,9 @@ class Enumerator:
         self.order = _elimination_order(self.program, [*self.conditions, *(program.results if scored else ()), *wanted])
         self.last_use = {parent: variable for variable in self.order for parent in variable.parents}
         for variable in self.order:
-            if variable.law.continuous and not self._only_its_mean_matters(variable):
+            if variable.law.continuous and not (
+                variable.name in self.conditions or self._only_its_mean_matters(variable)
+            ):
                 raise NotEnumerable(f"`{variable.name}` is continuous.")
 
     def _only_its_mean_matters(self, variable: Variable) -> bool:
@@ -123,8 +125,12 @@ class Enumerator:
             values = np.broadcast_to(law.mean(*parameters), size)
         elif condition:
             density = np.broadcast_to(law.density(condition.value, *parameters), size)
+            if np.isinf(density).any():
+                raise NotEnumerable(f"`{name}` is continuous in some states, and has no spread in others.")
             cases.select(rows := np.flatnonzero(density), density[rows])
-            values = np.full(len(rows), int(condition.value) if condition.value % 1 == 0 else condition.value)
+            values = np.full(
+                len(rows), condition.value if law.continuous or condition.value % 1 else int(condition.value)
+            )
         else:
             if (count := law.width(*parameters) * size) > MOST_ROWS:
                 raise TooWide(f"drawing `{name}` gives {count:,.0f} cases at once, and the limit is {MOST_ROWS:,}.")

@@ -1,6 +1,7 @@
 """A policy's exact value, and a variable's exact law, by carrying the law of the state forward."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -62,7 +63,7 @@ def start_law(
     return program.recall(("start", conditions), make)
 
 
-def _filter(
+def filtered(
     stages: Iterator[Stage], evidence: Evidence, last: Moment, discount: float, budget: Budget
 ) -> Iterator[tuple[Stage, _Flow, Chain | None]]:
     """Yield each stage through ``last`` with the flow that enters it, and then carry that flow across."""
@@ -78,7 +79,7 @@ def _filter(
         flow.spread_over(chain)
         moves = chain.transitions
         assert moves.gains is not None and moves.exit_gains is not None
-        onward, gains = moves.onward.T, moves.gains.T
+        onward, gains = chain.transposed
         for step in range(stage.step, stage.step + stage.length):
             weight, ended = discount**step, 0.0
             if stage.moment == last:  # An episode that ends at the last evidence has reached it, and counts.
@@ -111,20 +112,21 @@ def exact_value(
 ) -> tuple[float, float]:
     """The expected return, and a bound on its error."""
     stages = timeline(world, evidence, horizon)
-    *_, (_, flow, _) = _filter(stages, evidence, evidence.last or (0, False), discount, budget)
+    *_, (_, flow, _) = filtered(stages, evidence, evidence.last or (0, False), discount, budget)
     total, bound = flow.total + flow.gain.sum(), 0.0
     for stage in stages:
         weight = discount**stage.step
         if not len(flow.codes) or weight < 1e-200:
             break
         chain = explore(stage.program, flow.codes, stage.length if discount else 1, budget)
-        if discount and (stage.endless or (stage.step + stage.length == horizon and not len(chain.fringe))):
+        closing = stage.program.scored and stage.step + stage.length == horizon and not len(chain.fringe)
+        if discount and (stage.endless or closing):
             values, error = _values(chain, flow.codes, discount, stage)
             total, bound = total + weight * flow.mass @ values, weight * error
             flow.scale += weight * np.abs(values).max()
             break
         flow.spread_over(chain)
-        moves, onward = chain.transitions, chain.transitions.onward.T
+        moves, onward = chain.transitions, chain.transposed[0]
         for step in range(stage.step, stage.step + stage.length):
             weight = discount**step
             total, flow.mass = total + weight * (flow.mass @ moves.rewards), onward @ flow.mass
@@ -167,7 +169,7 @@ def exact_law(
     last, conditions = max(evidence.last or moment, moment), evidence.at(moment)
     stages = timeline(world, [*evidence, moment], last[0] + last[1])
     later: list[tuple[Stage, Chain]] = []
-    for stage, flow, chain in _filter(stages, evidence, last, 1.0, budget):
+    for stage, flow, chain in filtered(stages, evidence, last, 1.0, budget):
         if stage.moment == moment:
             program, codes, mass = stage.program, flow.codes, flow.mass
         elif stage.moment > moment and chain:
@@ -177,26 +179,24 @@ def exact_law(
     onward = split.onward
     ahead, chances = onward.indices, np.ones(onward.nnz)
     if later:  # Weigh each next state by the chance that it leads to the evidence still to come.
-        known, chances = _lookahead(later)
-        chances = _look_up(known, chances, ahead)
+        chances = look_up(*deque(lookahead(later), maxlen=1)[0], ahead)
     rows = np.repeat(np.arange(onward.shape[0]), np.diff(onward.indptr))
     joint = np.bincount(rows, onward.data * chances, onward.shape[0]) + (0 if later else split.exits)
     probabilities = mass @ joint.reshape(len(codes), -1)
     return levels[name][probabilities > 0], probabilities[probabilities > 0] / math.fsum(probabilities)
 
 
-def _lookahead(stages: list[tuple[Stage, Chain]]) -> tuple[np.ndarray, np.ndarray]:
-    """For the states that enter the first of these stages: in proportion, the chance of meeting all their evidence."""
-    codes = stages[-1][1].codes
-    chances = np.ones(len(codes))
-    for index, (stage, chain) in enumerate(reversed(stages)):
-        chances, codes = _look_up(codes, chances, chain.codes), chain.codes
+def lookahead(stages: list[tuple[Stage, Chain]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each step, last first: the states that enter it and, in proportion, their chance of meeting the rest."""
+    known = None
+    for stage, chain in reversed(stages):
+        moves = chain.transitions
         for _ in range(stage.length):
-            chances = chain.transitions.onward @ chances + (0 if index else chain.transitions.exits)
-            chances /= chances.max()
-    return codes, chances
+            chances = moves.onward @ look_up(*known, chain.codes) if known else moves.onward.sum(axis=1) + moves.exits
+            known = chain.codes, chances / chances.max()
+            yield known
 
 
-def _look_up(codes: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def look_up(codes: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     places = np.minimum(codes.searchsorted(wanted), len(codes) - 1)
     return np.where(codes[places] == wanted, values[places], 0.0)

@@ -1,6 +1,7 @@
 """The part of a model that some states lead to, found breadth first."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ class Chain:
     @property
     def nbytes(self) -> int:
         return self.transitions.nbytes
+
+    @cached_property
+    def transposed(self) -> list[Any]:
+        """``onward`` and ``gains``, as they carry a law forward."""
+        return [None if matrix is None else matrix.T for matrix in (self.transitions.onward, self.transitions.gains)]
 
     def places(self, codes: np.ndarray) -> np.ndarray:
         return self.codes.searchsorted(codes)

@@ -21,6 +21,12 @@ from causal_rl.scm.programs import Program
 R = TypeVar("R")
 Levels = Mapping[str, np.ndarray]
 
+MOST_CASES = 120_000_000
+"""An exact answer enumerates at most this many cases, which takes about 2 GB."""
+
+MOST_CASES_BY_DEFAULT = 20_000_000
+"""Past this many, ``"auto"`` simulates."""
+
 CHUNK_ROWS = 2**16
 _MATRICES, _VECTORS = ("onward", "gains", "final"), ("exits", "rewards", "exit_gains")
 

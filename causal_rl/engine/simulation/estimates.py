@@ -106,7 +106,7 @@ def mean_return(
 def require_survivors(plan: Plan, failures: list[Moment | None], episodes: int) -> None:
     if all(failures):
         moment = max(moment for moment in failures if moment)
-        conditions = plan.conditions.get(moment)
+        conditions = [plan.unmet[moment]] if moment in plan.unmet else []
         if not conditions:
             raise ImpossibleEvidence(
                 f"None of {episodes:,} episodes reached step {plan.last[0]}. Ask about an earlier step."

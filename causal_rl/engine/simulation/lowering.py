@@ -71,12 +71,12 @@ class Lowering(Arithmetic):
 
     def draw(self, variable: Variable) -> Node:
         g, law = self.graph, variable.law
+        if law.derive or isinstance(law, ScipyLaw):
+            raise Untraceable("it works on whole columns")
         if not variable.random:
             if any(law.mechanisms) or (variable.name == "terminated" and not self.program.can_end):
                 return self.parameters(variable)[0]
             return self.setting(variable.evaluate({}, 0.5, None), variable.domain)
-        if isinstance(law, ScipyLaw):
-            raise Untraceable("SciPy draws it")
         u = g.leaf("noise", float, noise.stream(variable.noise), diffuse=law.continuous)
         if isinstance(law, Listed):
             laws = np.arange(len(law.table.counts))

@@ -1,14 +1,16 @@
 """Simulations that keep values: one variable at one step, or whole episodes."""
 
+import contextlib
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from causal_rl.engine.columns import Columns
+from causal_rl.engine.exact.transitions import MOST_CASES_BY_DEFAULT, Budget
 from causal_rl.engine.simulation.estimates import over_swarms, require_founders, require_survivors
 from causal_rl.engine.simulation.swarm import History, Plan, Swarm
-from causal_rl.errors import QueryError
+from causal_rl.errors import NotEnumerable, QueryError
 from causal_rl.scm.dynamics import is_internal
 from causal_rl.scm.evidence import Moment
 
@@ -55,24 +57,25 @@ class Recording:
     steps: Columns
     start: Columns
 
+    @property
+    def index(self) -> tuple[np.ndarray, np.ndarray]:
+        """The episode and the step of each row."""
+        episodes = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        return episodes, np.arange(len(episodes)) - (np.cumsum(self.lengths) - self.lengths)[episodes]
 
-def record_episodes(plan: Plan, episodes: int, seed: int, threads: int) -> Recording:
+
+def record_episodes(plan: Plan, episodes: int, seed: int, threads: int, names: tuple[str, ...] = ()) -> Recording:
+    """With every variable that a user declared, or else these ``names`` of a step."""
     plan.require_an_end()
     model, dynamics = plan.world.model, plan.world.dynamics
-    helpers = tuple(name for name in dynamics.initial if name not in dynamics.state and not is_internal(name))
-    names = tuple(name for name in [*dynamics.state, *model.action_domains, *dynamics.step] if not is_internal(name))
+    helpers = tuple(name for name in dynamics.initial if not (names or name in dynamics.state or is_internal(name)))
+    names = names or tuple(name for name in [*dynamics.state, *model.action, *dynamics.step] if not is_internal(name))
     plan = replace(plan, recorded=lambda stage: names if stage.program.scored else helpers * (stage.step == 0))
-    _require_room(episodes * len(names) * (1 if plan.world.step(0).can_end else plan.length))
+    _require_room(episodes * len(names) * (1 if plan.world.step(plan.world.settles).can_end else plan.length))
     kept = 0
 
     def run(first: int, count: int) -> Recording:
-        # Evidence thins out the episodes, so more are started than are wanted.
-        spare = max(8, 8192 // count) if plan.conditions else 1
-        swarm = Swarm(plan, seed, first * spare, count * spare)
-        swarm.settle(draw=count)
-        require_survivors(plan, [swarm.failed_at], count * spare)
-        if plan.conditions:
-            require_founders(plan, swarm.effective, count * spare)
+        swarm = _settled(plan, seed, first, count)
         batches: dict[str, list[tuple[int, np.ndarray, np.ndarray]]] = defaultdict(list)
 
         def record(slots: np.ndarray, seen: History) -> None:
@@ -85,10 +88,10 @@ def record_episodes(plan: Plan, episodes: int, seed: int, threads: int) -> Recor
         record(np.arange(count), swarm.history)
         swarm.finish(record)
         lengths = np.zeros(count, np.int64)
-        for step, slots, _ in batches["reward"]:
+        for step, slots, _ in batches[names[0]]:
             lengths[slots] = step + 1
         starts, steps = np.cumsum(lengths) - lengths, {}
-        places = np.concatenate([starts[slots] + step for step, slots, _ in batches["reward"]])
+        places = np.concatenate([starts[slots] + step for step, slots, _ in batches[names[0]]])
         order = np.empty_like(places)
         order[places] = np.arange(len(places))
         for name in names:
@@ -102,6 +105,22 @@ def record_episodes(plan: Plan, episodes: int, seed: int, threads: int) -> Recor
         {name: np.concatenate([part.steps.pop(name) for part in parts]) for name in names},
         {name: np.concatenate([part.start[name] for part in parts]) for name in helpers},
     )
+
+
+def _settled(plan: Plan, seed: int, first: int, count: int) -> Swarm:
+    """``count`` episodes of equal weight, just past the last evidence."""
+    if plan.conditions:
+        with contextlib.suppress(NotEnumerable):
+            swarm = Swarm(plan, seed, first, count)
+            swarm.settle_exactly(Budget(MOST_CASES_BY_DEFAULT))
+            return swarm
+    spare = max(8, 8192 // count) if plan.conditions else 1  # Evidence thins out the episodes.
+    swarm = Swarm(plan, seed, first * spare, count * spare)
+    swarm.settle(draw=count)
+    require_survivors(plan, [swarm.failed_at], count * spare)
+    if plan.conditions:
+        require_founders(plan, swarm.effective, count * spare)
+    return swarm
 
 
 def _require_room(values: int) -> None:

@@ -13,6 +13,8 @@ import numpy as np
 
 from causal_rl.engine import noise
 from causal_rl.engine.columns import Columns, take
+from causal_rl.engine.exact.sampling import draw_given
+from causal_rl.engine.exact.transitions import Budget
 from causal_rl.engine.simulation.runner import Advanced, Engine, Runner
 from causal_rl.engine.simulation.weighting import Weighing
 from causal_rl.errors import NeverEnds
@@ -45,6 +47,7 @@ class Plan:
     recorded: Callable[[Stage], tuple[str, ...]] | None = None
     marks: tuple[Moment, ...] = ()
     cancelled: bool = False
+    unmet: dict[Moment, Condition] = field(default_factory=dict)
     _runners: dict[tuple[Program, tuple[str, ...]], Runner] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -121,6 +124,24 @@ class Swarm:
         self.effective = float(self.weights.sum() ** 2 / max(np.square(self.weights).sum(), 1e-300))
         if not self.failed_at and plan.conditions:
             ended = ended[self._resample(plan.last, draw) if draw else self._resample_if_uneven(plan.last)]
+        self._settled(ended)
+
+    def settle_exactly(self, budget: Budget) -> None:
+        """`settle`, for a finite model: every episode is an independent draw given the evidence."""
+        plan, ended = self.plan, np.zeros(len(self.all_keys), bool)
+        assert plan.recorded
+        self.stages = timeline(plan.world, plan.evidence, plan.horizon)
+        for stage, step, columns in draw_given(self.stages, plan.evidence, plan.recorded, self.all_keys, budget):
+            self.state = {source: columns[name] for source, name in stage.program.outputs.items()}
+            self.history.update({(step, name): columns[name] for name in plan.recorded(stage)})
+            if stage.program.scored:
+                self.own["return"], ended = (
+                    self.own["return"] + plan.discount**step * columns["reward"],
+                    columns["terminated"] != 0,
+                )
+        self._settled(ended & stage.program.scored)
+
+    def _settled(self, ended: np.ndarray) -> None:
         self.founders, self.returns = self.own["slot"], self.own["return"].copy()
         self.own["slot"] = np.arange(len(self.returns))
         self._ended = ended
@@ -198,7 +219,8 @@ class Swarm:
         weighing.run(self.state, self.own["key"], [*program.results, *recorded])
         self._keep(weighing.rows)
         columns, returns = weighing.columns, self.own["return"]
-        if not len(returns):
+        if weighing.unmet:
+            self.plan.unmet[step, program.scored] = weighing.unmet
             return Advanced({}, returns, np.zeros(0, bool))
         logs = np.log(self.weights) + weighing.log_weights
         self.weights, self.log_scale = np.maximum(np.exp(logs - logs.max()), 1e-300), self.log_scale + logs.max()

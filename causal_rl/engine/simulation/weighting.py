@@ -33,6 +33,7 @@ class Weighing:
     def __init__(self, program: Program, conditions: tuple[Condition, ...], trace_from: float, step: int) -> None:
         self.program, self.conditions, self.step = with_predicates(program, conditions), conditions, step
         self.evaluator = Evaluator(self.program, trace_from=trace_from, warn=False)
+        self.unmet: Condition | None = None
 
     def run(self, inputs: Columns, keys: np.ndarray, wanted: Iterable[str]) -> None:
         program = self.program
@@ -51,8 +52,12 @@ class Weighing:
             self.columns, self.keys, self.rows = take(self.columns, kept), self.keys[kept], self.rows[kept]
             self.log_weights = self.log_weights[kept] + np.log(weights[kept])
             if not len(kept):
+                self.unmet = condition
                 return
         self._compute(self._pending(wanted), self.columns)
+        for condition in self.conditions:  # Going on from the logged value keeps its rounding from adding up.
+            if condition.slack and self.columns[condition.name].dtype.kind == "f":
+                self.columns[condition.name] = np.full(len(self.rows), float(condition.value))
 
     def _pending(self, targets: Iterable[str]) -> list[Variable]:
         return [variable for variable in self.program.needed(targets) if variable.name not in self.columns]

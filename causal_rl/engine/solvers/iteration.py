@@ -106,7 +106,7 @@ def _methods(chain: Problem) -> list[Callable[[Problem], Inverse]]:
         return [_by_factors]
     if chain.local:
         return [_by_sweeps, _by_krylov, _by_factors]
-    return [_by_krylov, _by_sweeps] + [_by_factors] * (chain.states <= SCATTERED_FACTORS)
+    return [_by_krylov, _by_sweeps, _by_factors] if chain.states <= SCATTERED_FACTORS else [_by_krylov, _by_sweeps]
 
 
 def _by_sweeps(chain: Problem) -> Inverse:

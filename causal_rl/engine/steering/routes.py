@@ -14,7 +14,6 @@ from scipy.sparse import csr_array
 from causal_rl.engine.exact.transitions import only_rows, sparse
 from causal_rl.engine.solvers import Tables, expected_visits, lasting_sets, optimise, steps_to_each
 
-FORBIDDEN = -1e30
 WORTH_SHARING = 20_000
 
 
@@ -155,12 +154,15 @@ class Terrain:
         chances: np.ndarray,
         ends: np.ndarray | None = None,
     ) -> Route:
-        resting = self._rows(there | (chances == 0))
-        live = allowed & ~resting
-        costs = np.where(resting, 0.0, np.where(allowed, -1.0, FORBIDDEN))
-        ends = ~live | (self.tables.ends if ends is None else ends)
-        best = optimise(Tables(only_rows(moves, live), costs, ends, self.tables.actions), 1.0)
-        return Route(best.policy, chances, np.where(chances > 0, np.abs(best.values), np.nan))
+        count, moving = self.tables.actions, self._rows(~there & (chances > 0))
+        rows, ends = np.arange(len(allowed)), self.tables.ends if ends is None else ends
+        if not allowed[moving].all():  # A row that is not allowed is replaced by one of its state's that is.
+            rows = np.where(allowed, rows, self._rows(self._chosen(allowed.reshape(-1, count).argmax(axis=1))))
+            moves, ends = moves[rows], ends[rows]
+        best = optimise(Tables(only_rows(moves, moving), -1.0 * moving, ends | ~moving, count), 1.0)
+        return Route(
+            rows[self._chosen(best.policy)] % count, chances, np.where(chances > 0, np.abs(best.values), np.nan)
+        )
 
     def _groups(self, targets: np.ndarray) -> Iterator[np.ndarray]:
         """Targets that can each be reached from the others for sure, and so from the same states by the same rows."""
