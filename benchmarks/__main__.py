@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-GROUPS = {"simulation": 1, "scaling": 2, "solving": 1, "latency": 1, "vector": 1}
+GROUPS = {"simulation": 1, "scaling": 2, "solving": 1, "latency": 1, "steering": 1, "counterfactuals": 1, "vector": 1}
 THREAD_SETTINGS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 

@@ -38,7 +38,7 @@ def quantecon_problem(model):
 
 def quantecon_methods(problem):
     """Its values are within half of epsilon. Its policy iteration factorises a matrix each round, and is far slower."""
-    methods = {f"modified policy iteration, k={k}": {"method": "mpi", "k": k} for k in (5, 10, 20, 50, 100)}
+    methods = {f"modified policy iteration, k={k}": {"method": "mpi", "k": k} for k in (2, 5, 10, 20, 50, 100)}
     methods["value iteration"] = {"method": "vi"}
     return {
         name: lambda how=how: problem.solve(epsilon=2 * ERROR, max_iter=10**6, **how).v for name, how in methods.items()

@@ -1,8 +1,10 @@
 """Reads a table of numbers as people save it: any usual separator, a title above the header, any letter case."""
 
 import csv
+import difflib
 import math
 import re
+import warnings
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +22,10 @@ _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(
 
 
 def read_table(path: Path, names: Collection[str]) -> "pd.DataFrame":
-    """The header is the line that has most of ``names``, which its columns are given whatever their case."""
+    """The header is the line that has most of ``names``, which its columns are given whatever their case.
+
+    Other columns are left out, with a warning, unless one looks like a misspelling of a name that is missing.
+    """
     import pandas as pd
 
     if path.stat().st_size > MOST_BYTES:
@@ -34,8 +39,11 @@ def read_table(path: Path, names: Collection[str]) -> "pd.DataFrame":
     spellings = {_key(name): name for name in names}
     header = [cell.strip() if cell.strip() in names else spellings.get(_key(cell), cell.strip()) for cell in rows[0][1]]
     body = [(line, cells) for line, cells in rows[1:] if "".join(cells).strip() and cells != rows[0][1]]
+    kept = [place for place, name in enumerate(header) if name in names]
+    _pass_over(
+        [name for name in header if name and name not in names], [name for name in names if name not in header], path
+    )
     commas = any(re.fullmatch(r"\s*[+-]?\d+,\d+(e[+-]?\d+)?\s*", cell, re.I) for _, cells in body for cell in cells)
-    kept = [place for place, name in enumerate(header) if name]
     table = []
     for line, cells in body:
         if "".join(cells[len(header) :]).strip():
@@ -47,6 +55,14 @@ def read_table(path: Path, names: Collection[str]) -> "pd.DataFrame":
             [_number(cells[place], commas, f"Line {line} of {path}, column `{header[place]}`") for place in kept]
         )
     return pd.DataFrame(table, columns=[header[place] for place in kept], dtype=float)
+
+
+def _pass_over(others: list[str], missing: list[str], path: Path) -> None:
+    for name in others:
+        if close := difflib.get_close_matches(_key(name), missing, n=1, cutoff=0.75):
+            raise FileError(f"{path} has a column `{name}`. Did you mean `{close[0]}`? Rename it, or remove it.")
+    if others:
+        warnings.warn(f"The column {listing(others)} of {path} is not a variable, and is left out.", stacklevel=3)
 
 
 def _key(name: str) -> str:

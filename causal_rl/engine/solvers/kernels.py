@@ -17,14 +17,22 @@ Arrays = tuple[Any, ...]
 BLOCK = 16  # States that are swept, or skipped, together.
 
 compiled = cache(njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"}))
-inlined = njit(inline="always")
+inlined = njit(forceinline=True, fastmath={"contract"}, _nrt=False)  # No reference counts in an inner loop.
 
 
 @inlined
 def _expectation(starts: Integers, successors: Integers, weights: Floats, row: int, values: Floats) -> float:
-    total = 0.0
-    for entry in range(starts[row], starts[row + uint64(1)]):
+    """Four entries at a time where it can, since the fewer the instructions, the more reads of memory overlap."""
+    entry, stop, total = uint64(starts[row]), uint64(starts[row + uint64(1)]), 0.0
+    while entry + uint64(4) <= stop:
+        for offset in range(uint64(4)):
+            total += weights[entry + offset] * values[successors[entry + offset]]
+        entry += uint64(4)
+    for _ in range(3):
+        if entry == stop:
+            break
         total += weights[entry] * values[successors[entry]]
+        entry += uint64(1)
     return total
 
 
