@@ -1,5 +1,6 @@
 """The ``causal-rl`` command: arguments in, text out."""
 
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,4 +15,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, result_action="return_value")
         except (CausalRLError, OSError) as error:
-            sys.exit(f"Error: {error}")
+            sys.exit(f"Error: {_in_flags(str(error))}")
+
+
+def _in_flags(message: str) -> str:
+    """Advice that names a keyword argument, as the option that stands for it."""
+    message = re.sub(r'\b(over|method)="(\w+)"', r"--\1 \2", message).replace("full_state=True", "--full-state")
+    return re.sub(r"`(episodes|tolerance|resolution)`", r"--\1", message)

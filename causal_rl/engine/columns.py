@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from causal_rl.engine.purity import without_noise
 from causal_rl.engine.tracing import Graph, Node, Untraceable, trace
 from causal_rl.engine.tracing.expressions import Formula
 from causal_rl.errors import UncompiledWarning
@@ -100,7 +101,9 @@ class Evaluator:
             columns[name] if name in columns else _Param(self.program.params[name]) for name in mechanism.reads
         ]
         if mechanism.batched:
-            return self._call_batched(variable, mechanism, arguments, columns, size, step)
+            return without_noise(
+                variable.name, lambda: self._call_batched(variable, mechanism, arguments, columns, size, step)
+            )
         if size >= self.trace_from and not any(getattr(item, "dtype", None) == np.object_ for item in arguments):
             diffuse = [name in self.program.spread_out for name in mechanism.reads]
             formula = self._formula(mechanism, mechanism.fn, arguments, diffuse, mechanism.reads, variable.law.vector)
@@ -117,7 +120,7 @@ class Evaluator:
                     return values
             elif self.warn:
                 _warn_once(variable, mechanism, formula)
-        return self._call_python(variable, mechanism, columns, size, step)
+        return without_noise(variable.name, lambda: self._call_python(variable, mechanism, columns, size, step))
 
     def _call_python(
         self, variable: Variable, mechanism: Mechanism, columns: Columns, size: int, step: int | None

@@ -22,6 +22,11 @@ from gymnasium.spaces import Space
 
 from causal_rl.errors import ModelError
 
+_REMEDY = (
+    "Declare the draw as a variable, such as crl.Normal(0, 1) or crl.Categorical(probs), and read it as an argument."
+)
+OWN_NOISE = f"draws random numbers of its own. {_REMEDY}"
+
 CAPTURED = "__captured__"
 ATOMS = (int, float, complex, str, bytes, range, type(None), np.generic, np.dtype, types.EllipsisType)
 MEMOISED = type(functools.cache(len))
@@ -39,11 +44,10 @@ _frozen: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDiction
 
 
 def capture(value: Any) -> Any:
-    remedy = "Declare the draw as a variable, such as crl.Normal(0, 1) or crl.Bernoulli(p), and read it as an argument."
     if _draws_noise(value):
-        raise ModelError(f"draws random numbers of its own. {remedy}")
+        raise ModelError(OWN_NOISE)
     if isinstance(value, _GENERATORS):
-        raise ModelError(f"A random {type(value).__name__} cannot be part of a model. {remedy}")
+        raise ModelError(f"A random {type(value).__name__} cannot be part of a model. {_REMEDY}")
     return Copier(value).copy(value)
 
 

@@ -133,3 +133,19 @@ def test_a_table_for_two_actions_compiles():
     table = np.array([[1, 2], [3, 0], [0, 1]])
     for policy in (table, lambda x: table[x], lambda x: {"a": table[x, 0], "b": table[x, 1]}):
         assert crl.value(model, policy, horizon=3, **WAYS["numpy"]).mean == 43
+
+
+@pytest.mark.parametrize("method", ["exact", "simulate"])
+@pytest.mark.filterwarnings("ignore::causal_rl.errors.UncompiledWarning")
+def test_noise_drawn_deep_inside_a_library_is_refused(method):
+    import pandas as pd
+    import torch
+
+    class Actor(torch.nn.Module):
+        def forward(self, seen):
+            return torch.distributions.Categorical(logits=torch.zeros(len(seen), 3)).sample()
+
+    past = pd.Series([0, 1, 2])
+    for policy in Actor(), lambda stock: past.sample().iloc[0]:
+        with pytest.raises(crl.ModelError, match="draws random numbers of its own"):
+            crl.value(crl.envs.shop(), policy, method=method, episodes=10, horizon=2)

@@ -12,7 +12,7 @@ import numpy as np
 from causal_rl.engine.columns import Columns, Evaluator, take
 from causal_rl.errors import NotEnumerable
 from causal_rl.scm.evidence import Condition, with_predicates
-from causal_rl.scm.outcomes import distinct_rows
+from causal_rl.scm.outcomes import distinct_rows, spread
 from causal_rl.scm.programs import Program
 from causal_rl.scm.variables import Variable
 
@@ -70,7 +70,10 @@ class Enumerator:
         self.program, self.scored, self.tracked = with_predicates(program, conditions), scored, tracked
         self.wanted, self.conditions = set(wanted), {condition.name: condition for condition in conditions}
         self.evaluator = Evaluator(self.program, trace_from=TRACE_FROM)
-        self.order = _elimination_order(self.program, [*self.conditions, *(program.results if scored else ()), *wanted])
+        self.early = _elimination_order(self.program, list(self.conditions), [])
+        self.order = _elimination_order(self.program, [*(program.results if scored else ()), *wanted], self.early)
+        read = {*self.conditions, *(parent for variable in self.early for parent in variable.parents)}
+        self.early_inputs = [name for name in program.inputs if name in read]
         self.last_use = {parent: variable for variable in self.order for parent in variable.parents}
         for variable in self.order:
             if variable.law.continuous and not (
@@ -84,13 +87,39 @@ class Enumerator:
 
     def __call__(self, inputs: Columns, size: int) -> Cases:
         columns = {name: inputs[source] for name, source in self.program.inputs.items()}
-        cases = Cases(columns, np.arange(size), np.ones(size), np.zeros(size), peak=size)
-        for name in self.conditions.keys() & columns.keys():
+        if self.conditions:
+            cases = self._meeting_conditions(columns, size)
+        else:
+            cases = Cases(columns, np.arange(size), np.ones(size), np.zeros(size), peak=size)
+        self._extend(cases, self.order[len(self.early) :], size)
+        if not len(cases.origin):
+            cases.columns = {name: np.zeros(0, np.int64) for name in self.wanted}
+        if self.tracked and cases.gain is None:
+            cases.gain = np.zeros(len(cases.origin))
+        return cases
+
+    def _meeting_conditions(self, columns: Columns, size: int) -> Cases:
+        """The evidence is worked through once for each setting of the inputs that bear on it, and then shared."""
+        chosen, groups = distinct_rows([columns[name] for name in self.early_inputs], size)
+        shared, count = {name: columns[name][chosen] for name in self.early_inputs}, len(chosen)
+        cases = Cases(shared, np.arange(count), np.ones(count), np.zeros(count), peak=size)
+        for name in self.conditions.keys() & shared.keys():
             cases.select(np.flatnonzero(self.conditions[name].holds(cases.columns[name])))
+        self._extend(cases, self.early, count)
+        if len(cases.origin) > count:
+            cases.merge()
+        starts = cases.origin.searchsorted(np.arange(count + 1))
+        _require_room(np.diff(starts)[groups].sum(), "meeting the evidence")
+        origin, places = spread(starts, groups)
+        cases.select(places)
+        cases.columns |= {name: column[origin] for name, column in columns.items() if name not in self.early_inputs}
+        cases.origin, cases.rewards, cases.peak = origin, np.zeros(size), max(cases.peak, len(origin))
+        return cases
+
+    def _extend(self, cases: Cases, variables: list[Variable], size: int) -> None:
         mergeable = False
-        for variable in self.order:
+        for variable in variables:
             if not len(cases.origin):
-                cases.columns = {name: np.zeros(0, np.int64) for name in self.wanted}
                 break
             if variable.random and mergeable and len(cases.origin) > 3 * size:
                 cases.merge()
@@ -108,9 +137,6 @@ class Enumerator:
                 if self.last_use.get(name, variable) is variable and name not in self.wanted and name in cases.columns:
                     mergeable |= name in cases.drawn
                     del cases.columns[name]
-        if self.tracked and cases.gain is None:
-            cases.gain = np.zeros(len(cases.origin))
-        return cases
 
     def _add(self, variable: Variable, cases: Cases) -> None:
         evaluator, law, name, size = self.evaluator, variable.law, variable.name, len(cases.origin)
@@ -132,8 +158,7 @@ class Enumerator:
                 len(rows), condition.value if law.continuous or condition.value % 1 else int(condition.value)
             )
         else:
-            if (count := law.width(*parameters) * size) > MOST_ROWS:
-                raise TooWide(f"drawing `{name}` gives {count:,.0f} cases at once, and the limit is {MOST_ROWS:,}.")
+            _require_room(law.width(*parameters) * size, f"drawing `{name}`")
             table, laws = law.outcomes(size, *parameters)
             source, places = table.spread(laws)
             cases.select(source, table.probabilities.take(places))
@@ -145,10 +170,15 @@ class Enumerator:
         cases.columns[name] = evaluator.checked(variable, values, cases.columns, None)
 
 
-def _elimination_order(program: Program, targets: list[str]) -> list[Variable]:
-    """Depth first from the targets, with every function as soon as its parents allow and every draw as late."""
+def _require_room(rows: float, what: str) -> None:
+    if rows > MOST_ROWS:
+        raise TooWide(f"{what} gives {rows:,.0f} cases at once, and the limit is {MOST_ROWS:,}.")
+
+
+def _elimination_order(program: Program, targets: list[str], first: list[Variable]) -> list[Variable]:
+    """``first``, then depth first from the targets, with functions as soon and draws as late as can be."""
     needed = {variable.name: variable for variable in program.needed(targets)}
-    order: dict[str, Variable] = {}
+    order = {variable.name: variable for variable in first}
 
     def add_functions() -> None:
         for name, variable in needed.items():

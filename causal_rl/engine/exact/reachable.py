@@ -73,7 +73,15 @@ def explore(
     if known and known.holds(seeds) and (not len(known.fringe) or _served(program, key, seeds) >= depth):
         return known
     search = _Search(program, budget, conditions, tracked)
-    program.cache[key] = chain = search.run(seeds, depth)
+    attempt = key, seeds.tobytes(), depth, budget.cases
+    if refusal := program.cache.get(attempt):  # Finding out that it is too large took seconds the first time.
+        raise NotEnumerable(refusal)
+    try:
+        program.cache[key] = chain = search.run(seeds, depth)
+    except NotEnumerable as error:
+        if search.spent_before < budget.cases / 100:
+            program.cache[attempt] = str(error)
+        raise
     program.cache[key, "from"] = seeds.tobytes(), depth
     return chain
 
@@ -88,6 +96,7 @@ class _Search:
         self.program, self.budget, self.options = program, budget, (conditions, tracked)
         self.size, self.actions = Codes(program.state).size, free_actions(program).size
         self.marked = np.zeros(self.size, bool) if self.size <= 2**28 else None
+        self.spent_before = budget.spent
         self.listed: set[int] = set()
 
     def unseen(self, codes: np.ndarray) -> np.ndarray:
@@ -102,11 +111,13 @@ class _Search:
     def run(self, seeds: np.ndarray, depth: int) -> Chain:
         budget, frontier, parts = self.budget, self.unseen(seeds), []
         levels: list[np.ndarray] = []
-        before, states, per_state, may_list_all = budget.spent, 0, 1.0, True
+        states, per_state, may_list_all = 0, 1.0, True
         with progress("Finding reachable states") as advance:
             while len(frontier) and len(levels) < depth:
                 # Once the search has cost a fair share of listing every state at once, that is the better buy.
-                if may_list_all and per_state * self.size <= min(4 * (budget.spent - before) + 2048, budget.cases / 2):
+                if may_list_all and per_state * self.size <= min(
+                    4 * (budget.spent - self.spent_before) + 2048, budget.cases / 2
+                ):
                     if whole := self.whole():
                         return whole
                     may_list_all = False

@@ -56,7 +56,13 @@ def _from_libm(name: str, arity: int = 1) -> Operator:
     # NumPy's own versions differ from the C library's in the last bit, and both Python and Numba call the latter.
     mapped = np.frompyfunc(quietly, arity, 1)
     source = f"math.{name}({', '.join(f'{{{index}}}' for index in range(arity))})"
-    return Operator(source, lambda *columns: np.asarray(mapped(*columns), dtype=float), float, scalar=True)
+
+    def on_columns(*columns: Any) -> np.ndarray:
+        if arity == 1 and np.size(bits := np.asarray(columns[0]).view(np.int64)) > 64 and np.all(bits == bits[0]):
+            return np.full(len(bits), quietly(columns[0][0]))
+        return np.asarray(mapped(*columns), dtype=float)
+
+    return Operator(source, on_columns, float, scalar=True)
 
 
 LIBM = {
