@@ -33,6 +33,13 @@ def declare_agent(model: "CausalMDP", policy: Any, actions: Collection[str]) -> 
     helpers = {name: variable.domain for name, variable in dynamics.step.items()}
     readable = {**dynamics.state, **model.action_domains, **helpers, **model.params}
     policy = as_policy(policy, domains, observed, readable)
+    # A solution of a model whose own `do` has memory reads that memory, as it does the state.
+    readable |= {
+        name: domain
+        for override in model.overrides
+        for name, domain in override.memory.state.items()
+        if name not in policy.memory
+    }
     memory = declare_dynamics(
         policy.memory,
         policy.initial,

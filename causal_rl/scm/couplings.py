@@ -69,11 +69,14 @@ def _overlaps(seen: np.ndarray, ours: np.ndarray, p: Floats, theirs: np.ndarray,
         (p * test(ours, seen[:, None])).sum(axis=1, keepdims=True) for test in (np.less, np.equal, np.greater)
     )
     upper = above < below
-    start, ends = (
-        np.where(upper, above, below),
-        np.where(upper, np.cumsum(q[:, ::-1], axis=1)[:, ::-1], np.cumsum(q, axis=1)),
+    start = np.where(upper, above, below)
+    rising, falling = (np.pad(np.cumsum(item, axis=1), ((0, 0), (1, 0))) for item in (q, q[:, ::-1]))
+    # Both edges are sums, since a difference would lose a tiny edge beside a large probability.
+    begins, ends = (
+        np.where(upper, falling[:, -2::-1], rising[:, :-1]),
+        np.where(upper, falling[:, :0:-1], rising[:, 1:]),
     )
-    overlap = np.minimum(ends, start + share) - np.maximum(ends - q, start)
+    overlap = np.minimum(ends, start + share) - np.maximum(begins, start)
     return np.where(overlap > 4 * ROUNDING * (start + share), overlap, 0.0)
 
 

@@ -33,6 +33,8 @@ class Distribution:
     continuous: bool = False
     vector: ClassVar[bool] = False
     """Whether the parameter is a sequence of numbers."""
+    form: ClassVar[str] = "one real number"
+    """What a parameter's function must return."""
     derive: Callable[..., list[Any]] | None = None
     """For a law with no parameters of its own: works them out from an evaluator and its columns."""
 
@@ -146,6 +148,7 @@ class Categorical(Distribution):
     """``start + i`` with probability ``probs[i]``."""
 
     names, requirement, vector = ("probs",), "probabilities must not be negative, and must sum to 1", True
+    form = "a sequence of probabilities"
 
     def __init__(self, probs: Any, start: int = 0) -> None:
         if not isinstance(first := as_number(start), int):

@@ -22,6 +22,8 @@ Moment = tuple[int, bool]
 CLOSE = 1e-9
 """Real values match evidence to this relative tolerance, so that 0.3 matches 0.1 + 0.2."""
 
+FAR_TAIL = " If it needs a count from the far tail, which is cut, give the value of the count itself."
+
 
 @dataclass(frozen=True)
 class Condition:
@@ -81,13 +83,14 @@ class Evidence:
     def last(self) -> Moment | None:
         return max(self.conditions, default=None)
 
-    def impossible(self, moment: Moment) -> ImpossibleEvidence:
+    def impossible(self, moment: Moment, cut: bool = False) -> ImpossibleEvidence:
+        """``cut`` says that the tail of a count was left out."""
         labels = " and ".join(condition.label for condition in self.at(moment))
         if not labels:
             return ImpossibleEvidence(f"No episode outlasts step {moment[0]}. Ask about an earlier step.")
         error = ImpossibleEvidence(
             f"The evidence {labels} at step {moment[0]} has probability zero, under this policy and with all that came "
-            "before. To force a value rather than observe it, use `do`."
+            "before. To force a value rather than observe it, use `do`." + FAR_TAIL * cut
         )
         error.moment = moment
         return error

@@ -1,7 +1,7 @@
 """Interventions, checked against a model and captured as the variables that they put in place."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,35 @@ def resolve(model: "CausalMDP", dos: Iterable[Do], earlier: tuple[Override, ...]
                 _check_agreement(other, override)
             overrides.append(override)
     return tuple(overrides)
+
+
+def own_memory(override: Override, present: Dynamics) -> tuple[Variable, Dynamics]:
+    """A forced policy and its memory, renamed if another policy keeps something else under one of the same names."""
+    memory, taken = override.memory, present.names
+
+    def differs(ours: Mapping[str, Variable], theirs: Mapping[str, Variable]) -> bool:
+        return any(
+            name not in theirs or item.domain != theirs[name].domain or not alike(item.law, theirs[name].law)
+            for name, item in ours.items()
+            if name in taken
+        )
+
+    if not differs(memory.initial, present.initial) and not differs(memory.step, present.step):
+        return override.variable, memory
+    suffix = " (do)"
+    while any(name + suffix in taken for name in memory.names):
+        suffix += " (do)"
+    names = {name: name + suffix for name in memory.names}
+
+    def renamed(item: Variable) -> Variable:
+        law = item.law.mapped(lambda mechanism: mechanism.renamed(names))
+        return replace(item, name=names.get(item.name, item.name), law=law, noise=names.get(item.noise, item.noise))
+
+    initial, step = (
+        {names[name]: renamed(item) for name, item in part.items()} for part in (memory.initial, memory.step)
+    )
+    state = {names[name]: domain for name, domain in memory.state.items()}
+    return renamed(override.variable), Dynamics(state, initial, step)
 
 
 def _declare(model: "CausalMDP", name: str, value: Any) -> tuple[Variable, Dynamics]:

@@ -13,6 +13,7 @@ from causal_rl.scm.capture import capture
 from causal_rl.scm.distributions import SUM_TOLERANCE, Categorical, Distribution
 from causal_rl.scm.domains import Domain
 from causal_rl.scm.mechanisms import Mechanism, is_torch_module
+from causal_rl.scm.pickling import HoldsFunctions
 from causal_rl.scm.scipy_laws import is_scipy_law
 from causal_rl.scm.variables import as_batch
 
@@ -21,7 +22,7 @@ Known = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Policy:
+class Policy(HoldsFunctions):
     """A policy with finite memory: extra state variables, declared as a model's are.
 
     ``action`` is any other kind of policy, and may read the memory. ``initial`` starts each memory variable ``m``,
@@ -34,10 +35,10 @@ class Policy:
     step: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Composite:
+class Composite(HoldsFunctions):
     """A policy made of others."""
 
-    def composed(self, convert: Callable[[Any], Policy]) -> Policy:
+    def composed(self, convert: Callable[[Any], Policy], known: Known) -> Policy:
         """``convert`` gives any policy as a `Policy` with a declaration for each action variable."""
         raise NotImplementedError
 
@@ -143,7 +144,7 @@ def as_policy(
     """Any kind of policy as a `Policy` whose ``action`` holds a declaration for each action variable."""
     policy = unwrap(policy)
     if isinstance(policy, Composite):
-        return policy.composed(lambda part: as_policy(part, actions, observed, known))
+        return policy.composed(lambda part: as_policy(part, actions, observed, known), known)
     if isinstance(policy, TablePolicy):
         policy = policy.declared()
     if isinstance(policy, Policy):

@@ -54,9 +54,8 @@ class Variable:
         except Exception as error:
             raise self.failure(error, values, step) from error
         if (converted := self.law.convert(result)) is None:
-            expected = "a sequence of probabilities" if self.law.vector else "one real number"
             hint = " To draw from it, make it the variable's whole entry, with functions as its parameters."
-            remedy = f"Its function must return {expected}." + (hint if isinstance(result, Distribution) else "")
+            remedy = f"Its function must return {self.law.form}." + (hint if isinstance(result, Distribution) else "")
             raise self.error(f"got {_short(result)}{_at(step)}", values, remedy)
         return converted
 

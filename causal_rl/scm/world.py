@@ -11,7 +11,7 @@ from causal_rl.errors import ModelError
 from causal_rl.scm.agents import Agent, declare_agent
 from causal_rl.scm.dynamics import Dynamics, in_causal_order
 from causal_rl.scm.fingerprint import Fingerprint
-from causal_rl.scm.overrides import Override, natural, resolve
+from causal_rl.scm.overrides import Override, natural, own_memory, resolve
 from causal_rl.scm.policies import unwrap
 from causal_rl.scm.programs import Program, spread_out
 from causal_rl.scm.timed import ALWAYS, FOREVER, Do, DoLike
@@ -68,17 +68,27 @@ class World:
             raise ModelError("There is no policy. Pass a function, a distribution, a constant, a table or a solution.")
         model.memo.refresh()
         self.model, self.policy, self.do = model, policy, Do.listed(do)
-        self.overrides = resolve(model, self.do, model.overrides)
         self.agent: Agent | None = None
         self.dynamics = model.dynamics
         if policy is not FREE:
             policy = unwrap(policy)
             self.agent = model.memo.recall(Fingerprint(policy), declare_agent, model, policy, model.action_domains)
-        self._memories = tuple(override.variable for override in self.overrides if override.memory.names)
-        for owner in [self.agent, *self.overrides]:
-            if owner and owner.memory.names:
-                self.dynamics |= owner.memory
+            if self.agent.memory.names:
+                self.dynamics |= self.agent.memory
+        self.overrides: tuple[Override, ...] = ()
+        self._memories: tuple[Variable, ...] = ()
+        for override in resolve(model, self.do, model.overrides):
+            if override.memory.names:
+                key = ("own memory", self.agent, self._memories, override.variable)
+                variable, memory = model.memo.recall(key, own_memory, override, self.dynamics)
+                override = Override(override.do, variable, memory)
+                self.dynamics, self._memories = self.dynamics | memory, (*self._memories, variable)
+            self.overrides += (override,)
         self._programs: dict[Hashable, Program] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Programs hold compiled kernels, and are built again when they are needed."""
+        return vars(self) | {"_programs": {}}
 
     @property
     def start(self) -> Program:
@@ -126,7 +136,7 @@ class World:
         variables, memory = self.model.memo.recall((key, self.agent), make)
         world = copy.copy(self)
         world.overrides += tuple(Override(Do({item.name: item}, ALWAYS), item, memory) for item in variables)
-        world.dynamics, world._memories, world._programs = self.dynamics | memory, self._memories + variables, {}
+        world.dynamics, world._memories = self.dynamics | memory, self._memories + variables
         return world
 
     @property
