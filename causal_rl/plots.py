@@ -141,7 +141,7 @@ def plot_worlds(frame: Any, names: Sequence[str]) -> Figure:
         ):
             values = rows[name].astype(float).groupby(rows[step])
             mean = values.mean()
-            axes.plot(mean, style, color=colour, label=label, ms=4 * (len(mean) <= 40))
+            axes.plot(mean, style, color=colour, label=label, ms=4 * (frame[step].max() < 40))
             axes.fill_between(mean.index, values.quantile(0.05), values.quantile(0.95), color=colour, alpha=0.15, lw=0)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure
@@ -183,7 +183,7 @@ def plot_tables(
             if table.ndim == 2:
                 axes.legend(lines, map(str, across), title=_plain(shown[1]))
             elif route:
-                axes.plot(route[shown[0]], np.interp(route[shown[0]], down, table), "o-", color=ACCENT, lw=1, ms=4)
+                axes.plot(route[shown[0]], np.interp(route[shown[0]], down, table), "o", color=ACCENT, ms=5)
         else:
             _draw_map(axes, table, {name: levels[name] for name in shown}, route)
     return figure

@@ -12,17 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causal_rl.engine.exact.decisions import start_given
-from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.functions import evaluate
 from causal_rl.engine.steering.courses import Course
 from causal_rl.errors import ModelError, QueryError, listing
 from causal_rl.interventions.episodes import unused
-from causal_rl.interventions.options import course_and_start, steering_question
 from causal_rl.interventions.solutions import Over, Solution, only_reachable, solve
+from causal_rl.interventions.steering import course_and_start, start_under, steering_question
 from causal_rl.scm.distributions import Categorical
 from causal_rl.scm.mechanisms import Mechanism, is_torch_module
 from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.pickling import HoldsFunctions
 from causal_rl.scm.timed import Do, DoLike
 from causal_rl.scm.variables import Variable, declare
 
@@ -41,13 +40,7 @@ class _Errors:
     covered: np.ndarray
 
     def under(self, do: DoLike) -> float:
-        question = steering_question(self.model, do, None, True, "under")
-        if any(
-            item.name not in self.model.dynamics.initial
-            for item in question.world.overrides[len(self.model.overrides) :]
-        ):
-            raise QueryError("The error is defined under interventions on the start. Set start variables only.")
-        codes, mass = start_given(question.world, question.evidence, Budget(MOST_CASES))
+        codes, mass = start_under(self.model, do, "under")
         if len(outside := codes[~self.covered[codes]]):
             raise QueryError(
                 f'{self.course.states.describe(outside[0])} is not reachable. Use over="domain" to cover it.'
@@ -56,7 +49,7 @@ class _Errors:
 
 
 @dataclass(frozen=True, eq=False)
-class CausalError:
+class CausalError(HoldsFunctions):
     """``epsilon`` is the largest expected max_a |Q − Q*| under any intervention on the start, and ``worst`` attains it.
 
     Over a family of models it is the largest in any, that of ``worst_model``, an index. It is within ``error_bound``.
@@ -143,9 +136,11 @@ def _errors(model: CausalMDP, course: Course, start: np.ndarray, best: Solution,
     places = course.decisions[live]
     gaps = np.zeros(len(live))
     gaps[live] = np.abs(_estimates(model, course, q, places) - _rows(best, course)[places]).max(axis=1)
-    if np.isnan(gaps).any():
-        state = course.states.describe(course.terrain.codes[np.isnan(gaps).argmax()])
-        raise ModelError(f"`q` is NaN at {state}. Give it a value there.")
+    if not (finite := np.isfinite(gaps)).all():
+        state = course.states.describe(course.terrain.codes[finite.argmin()])
+        raise ModelError(
+            f"`q` is {'NaN' if np.isnan(gaps[finite.argmin()]) else 'infinite'} at {state}. Give it a value there."
+        )
     by_state, covered = np.full(course.states.size, np.nan), np.zeros(course.states.size, bool)
     by_state[course.entering], covered[course.entering] = gaps if course.entry is None else course.entry @ gaps, True
     by_state[course.terrain.codes[~live]] = np.nan
@@ -181,6 +176,8 @@ def _estimates(model: CausalMDP, course: Course, q: Any, places: np.ndarray) -> 
 
 class _Scores(Categorical):
     """A row of numbers that need not be probabilities."""
+
+    form = "a value for each action, or else take the action as an argument"
 
     def valid(self, probs: Any) -> Any:
         return True

@@ -1,6 +1,5 @@
 """An intervention on the start, carried out by steering: draw a state from its law, and go there."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,20 +9,12 @@ from gymnasium.spaces import Discrete
 
 from causal_rl.engine.columns import Columns
 from causal_rl.engine.exact.codes import Codes
-from causal_rl.engine.exact.decisions import start_given
-from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.steering.courses import Course
-from causal_rl.errors import NotEnumerable, QueryError, Unreachable
+from causal_rl.errors import NotEnumerable, Unreachable
 from causal_rl.interventions.goals import Goal
-from causal_rl.interventions.options import (
-    TargetingOption,
-    as_states,
-    course_and_start,
-    exact_option,
-    state_series,
-    steering_question,
-)
+from causal_rl.interventions.options import TargetingOption, as_states, exact_option, state_series
 from causal_rl.interventions.solutions import Over, only_reachable
+from causal_rl.interventions.steering import course_and_start, start_under, steering_question
 from causal_rl.progress import progress
 from causal_rl.scm.capture import freeze
 from causal_rl.scm.distributions import Listed
@@ -31,8 +22,9 @@ from causal_rl.scm.handovers import Handover
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.outcomes import Outcomes
+from causal_rl.scm.pickling import HoldsFunctions
 from causal_rl.scm.policies import Policy, TablePolicy
-from causal_rl.scm.timed import Do, DoLike
+from causal_rl.scm.timed import DoLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +33,7 @@ MOST_ENTRIES = 2**27
 
 
 @dataclass(frozen=True, eq=False)
-class Realization:
+class Realization(HoldsFunctions):
     """A mixture of options, one for each state that the intervention can give. ``realization[i]`` is one of them.
 
     Option i is chosen with ``weights[i]``. One that may fail is chosen more often, so that among the episodes that
@@ -97,14 +89,8 @@ def realize(
     If no policy reaches some state of that law, it raises `Unreachable`, which lists them all.
     """
     question = steering_question(model, None, None, full_state, "realize")
-    for item in Do.listed(do):
-        if item.steps[-1] > 0 or set(item.values).intersection(model.variables) - set(model.dynamics.initial):
-            raise QueryError(
-                f"`realize` takes an intervention on the start, and {item!r} is not one. Set start variables at step 0."
-            )
     course, start = course_and_start(question, only_reachable(over), threads)
-    forced = steering_question(model, do, None, full_state, "realize")
-    targets, law = start_given(forced.world, forced.evidence, Budget(MOST_CASES))
+    targets, law = start_under(model, do, "realize")
     if (entries := len(targets) * int(np.prod(course.shape))) > MOST_ENTRIES:
         raise NotEnumerable(
             f"Options to {len(targets):,} states take {entries:,} entries, and the limit is {MOST_ENTRIES:,}. "
@@ -134,7 +120,7 @@ def realize(
 
 def _mixture(course: Course, actions: np.ndarray, weights: np.ndarray, states: Columns) -> tuple[Policy, Mechanism]:
     """A policy that remembers which option it drew, and the test of having reached that option's target."""
-    drawn, count = f"(option {zlib.crc32(np.stack(list(states.values())).tobytes()):x})", len(weights)
+    drawn, count = "(option)", len(weights)
     tables = {name: freeze(table) for name, table in course.actions.decode(actions).items()}
     steering = TablePolicy({drawn: range(count), **course.levels}, tables, False)
     pick, keep = Listed(Outcomes.dense(np.arange(count), weights[None])), Mechanism(lambda index: index, [drawn])

@@ -9,30 +9,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causal_rl.engine.columns import Columns, take
-from causal_rl.engine.exact.decisions import start_given
-from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.noise import as_seed
 from causal_rl.engine.simulation.recording import Recording, record_episodes
 from causal_rl.engine.steering.courses import Course
 from causal_rl.engine.steering.grids import Grid
 from causal_rl.engine.steering.routes import Route
-from causal_rl.engine.threads import thread_count
-from causal_rl.errors import NotEnumerable, QueryError, Unreachable, suggestion
+from causal_rl.errors import QueryError, Unreachable, suggestion
 from causal_rl.interventions.episodes import unused
 from causal_rl.interventions.goals import Goal, GoalLike
 from causal_rl.interventions.questions import Question
-from causal_rl.interventions.solutions import Over, only_reachable, require_full_view
+from causal_rl.interventions.solutions import Over, only_reachable
+from causal_rl.interventions.steering import course_and_start, moves_continuously, steering_question
 from causal_rl.scm.capture import freeze
-from causal_rl.scm.domains import FLAG, Domain, as_count
+from causal_rl.scm.domains import FLAG, Domain, as_count, as_number
 from causal_rl.scm.dynamics import Dynamics
 from causal_rl.scm.handovers import Handover
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.overrides import natural
+from causal_rl.scm.pickling import HoldsFunctions
 from causal_rl.scm.policies import GridPolicy, TablePolicy
 from causal_rl.scm.timed import DoLike, GivenLike
 from causal_rl.scm.variables import Variable, declare
-from causal_rl.scm.world import FREE, World
+from causal_rl.scm.world import World
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +41,7 @@ TRIALS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class TargetingOption:
+class TargetingOption(HoldsFunctions):
     """A policy that steers to a set of states, and stops there.
 
     ``success_probability`` is from the model's start, and ``expected_steps`` and `termination` are over the episodes
@@ -126,9 +125,7 @@ def target(
     """
     question = steering_question(model, do, given, full_state, "target")
     wanted, reachable = Goal.of(model, goal), only_reachable(over)
-    program = question.world.step(0)
-    continuous = any(item.law.continuous and item.name != "reward" for item in program.needed(program.results))
-    if continuous or not all(domain.integer for domain in program.domains.values()):
+    if moves_continuously(question.world.step(0)):
         return _on_grid(question, wanted, resolution, bounds or {}, seed)
     course, start = course_and_start(question, reachable, threads)
     marked = wanted(course.states.decode(np.arange(course.states.size)))
@@ -141,30 +138,6 @@ def target(
             as_states(course.states.decode(np.flatnonzero(marked)[:1000])),
         )
     return exact_option(question, wanted, course, start, route, lambda: marked)
-
-
-def steering_question(model: CausalMDP, do: DoLike, given: GivenLike, full_state: bool, caller: str) -> Question:
-    question = replace(Question.of(model, FREE, do, given, None, 1.0), horizon=None)
-    require_full_view(model, full_state, caller)
-    question.require_start_evidence(caller)
-    for override in question.world.overrides:
-        steps, at_start = override.do.steps, override.name in model.dynamics.initial
-        if (steps[-1] > 0 and override.name in model.state) if at_start else len(steps) < 2**62:
-            raise QueryError(
-                f"`{caller}` needs every step to be alike, and {override.do!r} makes them differ. "
-                "It takes a `do` on the start, or one on a step's variable at ALWAYS."
-            )
-    return question
-
-
-def course_and_start(question: Question, reachable: bool, threads: int | None) -> tuple[Course, np.ndarray]:
-    budget = Budget(MOST_CASES, thread_count(threads))
-    try:
-        codes, mass = start_given(question.world, question.evidence, budget)
-        course = Course.of(question.world, codes if reachable else None, budget)
-    except NotEnumerable as reason:
-        raise NotEnumerable(f"The model cannot be steered exactly: {reason} Declare a coarser one to steer.") from None
-    return course, course.law(codes, mass)
 
 
 def exact_option(
@@ -201,15 +174,20 @@ def _on_grid(
     """By default, an option that often fails in the true model gets one more try on a finer grid."""
     program = question.world.step(0)
     domains = dict(program.domains)
-    for name, (low, high) in bounds.items():
+    for name, pair in bounds.items():
         if name not in domains:
             raise QueryError(f"`bounds` names `{name}`, which is no state or action. {suggestion(name, domains)}")
+        low, high = map(as_number, pair) if np.shape(pair) == (2,) else (None, None)
+        if low is None or high is None:
+            raise QueryError(f"The bounds of `{name}` must be a pair (low, high), not {pair!r}.")
+        if domains[name].integer:
+            low, high = math.ceil(max(low, domains[name].low)), math.floor(min(high, domains[name].high))
         domains[name] = Domain(domains[name].integer, max(low, domains[name].low), min(high, domains[name].high))
         if not domains[name].low < domains[name].high:
             raise QueryError(
-                f"The bounds {low, high} leave nothing of `{name}`'s range {program.domains[name]}. Widen them."
+                f"The bounds {pair} leave nothing of `{name}`'s range {program.domains[name]}. Widen them."
             )
-    grid = Grid(program, domains, resolution and as_count(resolution, "resolution", 2))
+    grid = Grid(program, domains, None if resolution is None else as_count(resolution, "resolution", 2))
     option = _tried(question, goal, grid, seed)
     if resolution is None and option.success_probability < 0.98 and grid.can_be_finer:
         finer = _tried(question, goal, Grid(program, domains, 2 * grid.resolution - 1), seed)

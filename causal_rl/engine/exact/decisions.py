@@ -4,7 +4,7 @@ A decision is made knowing the state and the observed step variables, so it is t
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -69,8 +69,8 @@ def stretches_of(world: World, start: np.ndarray | None, horizon: int | None, bu
         step = stop
 
 
-def seen_levels(world: World, stretches: list[Stretch], budget: Budget) -> Levels:
-    names = [name for name in world.model.observe if name not in world.dynamics.state]
+def seen_levels(world: World, stretches: list[Stretch], budget: Budget, ignored: Collection[str] = ()) -> Levels:
+    names = [name for name in world.model.observe if name not in world.dynamics.state and name not in ignored]
     if not names:
         return {}
     found = [levels_of(world.step(stretch.steps.start), stretch.present, names, budget) for stretch in stretches]

@@ -34,7 +34,8 @@ class Course:
 
         def make() -> Course:
             (stretch,) = stretches_of(world, reachable_from, None, budget)
-            seen = seen_levels(world, [stretch], budget)
+            # A real reading that the next state does not depend on can tell nothing that the state does not.
+            seen = seen_levels(world, [stretch], budget, ignored=world.step(0).spread_out)
             problem, groups = decisions_in(world, stretch, seen, budget), math.prod(map(len, seen.values()))
             require_room(states.size * groups * actions.size)
             tables, final = problem.square(stretch.entering), problem.moves.final

@@ -22,7 +22,7 @@ from causal_rl.scm.domains import Domain
 from causal_rl.scm.programs import Program
 
 HASTE = 0.999
-DRAWS, ACTION_LEVELS = 16, 5
+DRAWS, MOST_DRAWS, ACTION_LEVELS = 16, 512, 5
 USUAL_ENTRIES, MOST_ENTRIES, MOST_LEVELS = 2**21, 2**26, 201
 
 Axes = dict[str, np.ndarray]
@@ -56,6 +56,8 @@ class Grid:
                 f"A grid of {self.resolution} nodes along each real variable takes {entries:,} entries, and the limit "
                 f"is {MOST_ENTRIES:,}. Lower `resolution`, or steer a model with fewer variables."
             )
+        if self.draws > 1:  # Room that the nodes leave goes to more draws, which steady the policy.
+            self.draws = min(max(DRAWS * USUAL_ENTRIES // entries, DRAWS), MOST_DRAWS)
         self.can_be_finer = bool(self.real) and entries * 2 ** len(self.real) <= 8 * USUAL_ENTRIES
         self.axes = {name: _axis(name, domains[name], self.resolution) for name in program.outputs}
         self.shape = tuple(map(len, self.axes.values()))
@@ -82,6 +84,7 @@ class Grid:
         )
         best = optimise(Tables(moves, prizes, ends, self.actions), HASTE, 1e-6)
         steps = 1 + np.log(np.where(best.values > 0.2, best.values, np.nan)) / math.log(HASTE)
+        steps[arrived(_product(self.axes))] = 0
         tables = {name: column.reshape(self.shape) for name, column in take(self.choices, best.policy).items()}
         return tables, steps.reshape(self.shape)
 
@@ -90,7 +93,7 @@ class Grid:
         sides: list[list[tuple[np.ndarray, Any]]] = []
         for name, axis in self.axes.items():
             if name not in self.real:
-                sides.append([(state[name] - axis[0], 1.0)])
+                sides.append([(np.clip(state[name], axis[0], axis[-1]) - axis[0], 1.0)])
                 continue
             position = np.interp(state[name], axis, np.arange(len(axis)))
             below = np.minimum(position.astype(np.int64), len(axis) - 2)

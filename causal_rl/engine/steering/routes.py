@@ -5,16 +5,20 @@ with p the chance of arriving, and under those odds it is an ordinary shortest-p
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from causal_rl.engine.exact.transitions import only_rows, sparse
-from causal_rl.engine.solvers import Tables, expected_visits, lasting_sets, optimise, steps_to_each
+from causal_rl.engine.solvers import Optimum, Tables, expected_visits, lasting_sets, optimise, steps_to_each
+from causal_rl.errors import NotConverged
 
 WORTH_SHARING = 20_000
+
+IMPATIENCE = 1e-9
+"""Where the best chance cannot be certified, one step is worth this share of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +56,22 @@ class Terrain:
             return self._shortest(self.tables.transitions, allowed, there, hopeful.astype(float))
         moves, away = self.tables.transitions, self._rows(hopeful & ~there)
         prizes = np.where(self._rows(there), 1.0, arrives * away)
-        best = optimise(Tables(only_rows(moves, away), prizes, self.tables.ends | ~away, self.tables.actions), 1.0)
+        arriving = Tables(only_rows(moves, away), prizes, self.tables.ends | ~away, self.tables.actions)
+        try:
+            best = optimise(arriving, 1.0)
+            return self._among_surest(best, there, arrives, ties=True)
+        except NotConverged:  # Some policy can dawdle in near safety for longer than float64 can count.
+            policy = optimise(arriving, 1 - IMPATIENCE).policy
+            rows = self._chosen(policy)
+            kept = optimise(Tables(arriving.transitions[rows], prizes[rows], arriving.ends[rows], 1), 1.0)
+            return self._among_surest(replace(kept, policy=policy), there, arrives, ties=False)
+
+    def _among_surest(self, best: Optimum, there: np.ndarray, arrives: np.ndarray, ties: bool) -> Route:
+        """``best`` holds the chances of arriving. With ``ties``, any action that keeps them may replace its own."""
+        moves = self.tables.transitions
         chances = np.where(best.values > 1e3 * best.error_bound, np.minimum(best.values, 1.0), 0.0)
         odds = moves @ chances + arrives
-        allowed = (odds > 0) & (odds >= self._rows(chances * (1 - 1e-12) - 4 * best.error_bound))
+        allowed = ties & (odds > 0) & (odds >= self._rows(chances * (1 - 1e-12) - 4 * best.error_bound))
         allowed[self._chosen(best.policy)] = True
         given_arrival = moves.data * chances[moves.indices] / np.repeat(np.maximum(odds, 1e-300), np.diff(moves.indptr))
         conditioned = csr_array((given_arrival, moves.indices.copy(), moves.indptr.copy()), moves.shape)
