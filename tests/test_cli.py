@@ -87,6 +87,26 @@ def test_solve(run, shop, tmp_path):
     assert found["value"] == pytest.approx(90.264293) and len(found["states"]) == 42
 
 
+def test_target(run, tmp_path):
+    assert "15.862008 steps" in run("target shop --to stock=15,season=1 --out option.csv")
+    assert len(pd.read_csv(tmp_path / "option.csv")) == 42
+    answer = run("target shop --to stock=0 --then restock --json --out route.png")
+    assert answer["value_from_switch"]["mean"] == pytest.approx(89.69, abs=0.005)
+    assert sum(row["probability"] for row in answer["termination"]) == pytest.approx(1)
+    assert (tmp_path / "route.png").stat().st_size > 5000
+    assert run("target mine.py:walk --to 'x>1' --json")["expected_steps"] == 2
+    assert run("target mine.py:walk --to timid --json")["expected_steps"] == 0
+
+
+def test_counterfactual(run, tmp_path):
+    (tmp_path / "log.csv").write_text("stock,season,order\n2,0,1\n1,0,2\n0,1,5\n0,1,5\n2,1,\n")
+    text = run("counterfactual shop log.csv --policy restock --do order=5@1 --discount 1 --out worlds.csv")
+    assert "25.60282" in text
+    assert set(pd.read_csv(tmp_path / "worlds.csv").world) == {"factual", "counterfactual"}
+    with pytest.raises(SystemExit, match="`order` = 1 at step 0"):
+        run("counterfactual shop log.csv --policy 3")
+
+
 def test_graph(run, tmp_path):
     assert "<- shelf, regulars, rush" in run("graph shop")
     assert "<- stock, order" not in run("graph shop --do shelf=3")

@@ -11,7 +11,9 @@ import numpy as np
 from causal_rl.engine.exact.evaluation import filtered
 from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.noise import as_seed
+from causal_rl.engine.simulation.estimates import Unmet
 from causal_rl.engine.simulation.recording import record_episodes
+from causal_rl.engine.simulation.weighting import Unsolvable
 from causal_rl.engine.threads import thread_count
 from causal_rl.engine.twins import OVER, Span, Twin, factual
 from causal_rl.errors import ImpossibleEvidence, QueryError, suggestion
@@ -20,9 +22,11 @@ from causal_rl.interventions.logs import Log
 from causal_rl.interventions.questions import EPISODES, Method, Question
 from causal_rl.interventions.values import Value, combined, difference
 from causal_rl.scm.couplings import Noise
-from causal_rl.scm.domains import as_count
+from causal_rl.scm.domains import as_count, as_number
 from causal_rl.scm.dynamics import is_internal
+from causal_rl.scm.evidence import FAR_TAIL
 from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.pickling import HoldsFunctions
 from causal_rl.scm.timed import DoLike
 from causal_rl.scm.timeline import timeline
 from causal_rl.scm.world import World
@@ -32,10 +36,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DRAWS = 200
+CHECK = "Check that value, and that `policy` produced the log. If the log's reals were rounded, give a `tolerance`."
 
 
 @dataclass(frozen=True, eq=False)
-class Counterfactual:
+class Counterfactual(HoldsFunctions):
     """``value`` is the return that the episode would have had, in expectation over what the log leaves unknown."""
 
     value: Value
@@ -113,6 +118,7 @@ def counterfactual(
     discount: float | None = None,
     horizon: int | None = None,
     noise: Noise = "inverse_cdf",
+    tolerance: float = 0.0,
     method: Method = "auto",
     episodes: int = EPISODES,
     seed: int | None = 0,
@@ -123,16 +129,19 @@ def counterfactual(
     ``policy`` produced the log, and decides every action that ``do`` does not force. ``episode`` is a DataFrame with
     a row for each step and any subset of the variables; a last row with only state is evidence, and not a step. The
     return covers the logged steps, or ``horizon`` of them. A world that outlives a terminated log has fresh noise.
+    Logged reals match to float32's precision, or to within ``tolerance`` if they were rounded further.
 
     ``noise`` says how a `Categorical` turns its noise into a value. Both choices give the same laws under any
     intervention, so no data can tell them apart, but their counterfactuals differ.
     """
     if noise not in get_args(Noise):
         raise QueryError(f"noise must be one of {', '.join(map(repr, get_args(Noise)))}, not {noise!r}.")
+    if (slack := as_number(tolerance)) is None or not 0 <= slack < np.inf:
+        raise QueryError(f"tolerance must be a number, and not negative, not {tolerance!r}.")
     changed, number = Question.of(model, policy, do, None, horizon, discount), as_seed(seed)
     real = World(model, policy)
-    log = Log.of(episode, real)
-    evidence, rewarded = log.evidence(real), log.steps_with("reward")
+    log = Log.of(episode, real, changed.horizon)
+    evidence, rewarded = log.evidence(real, slack), log.steps_with("reward")
     may_end = real.step(log.steps - 1).can_end and log.columns.get("terminated", [1] * log.steps)[log.steps - 1] != 0
     scored = changed.horizon if horizon is not None or may_end else log.steps
     span = Span(log.steps, scored, rewarded, horizon is None and may_end)
@@ -146,6 +155,17 @@ def counterfactual(
             return combined(
                 lambda exact: [question(other, span, exact)], difference, method, episodes, number, threads, "auto"
             )
+        except Unmet as error:
+            raise ImpossibleEvidence(
+                f"The model cannot have produced this episode, as far as {episodes:,} particles show: {error.label} "
+                f"does not follow from what came before it. {CHECK} If it is only rare, raise `episodes`. "
+                "If an earlier continuous draw fixes it, log that draw too."
+            ) from None
+        except Unsolvable as error:
+            raise QueryError(
+                f"{error.condition.label} does not pin down its noise, since it does not rise or fall steadily with "
+                "one draw. Log the values that it is computed from, such as the next state, or leave it empty."
+            ) from None
         except ImpossibleEvidence as error:
             raise (_blame(question(other, span, True), error) if error.moment else error) from None
 
@@ -168,6 +188,6 @@ def _blame(question: Question, error: ImpossibleEvidence) -> ImpossibleEvidence:
         except ImpossibleEvidence:
             return ImpossibleEvidence(
                 f"The model cannot have produced this episode: {condition.label} does not follow from what came "
-                "before it. Check that value, and that `policy` is the one that produced the log."
+                f"before it. {CHECK}" + FAR_TAIL * (FAR_TAIL in str(error))
             )
     return error

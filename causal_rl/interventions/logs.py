@@ -24,7 +24,7 @@ class Log:
     steps: int
 
     @classmethod
-    def of(cls, episode: Any, world: World) -> "Log":
+    def of(cls, episode: Any, world: World, horizon: int | None) -> "Log":
         known = [*world.model.variables, *world.dynamics.names]
         names, table = _numbers(episode)
         columns = dict(zip(names, table.T, strict=True))
@@ -46,22 +46,25 @@ class Log:
         steps = rows - (bool(last) and all(name in world.dynamics.initial for name in last))
         if not steps:
             raise QueryError("The log holds a start and no step. Use value(model, policy, given=..., do=...) for that.")
-        if steps > (world.model.horizon or steps):
+        if world.model.horizon and steps > max(world.model.horizon, horizon or 0):
             raise ImpossibleEvidence(
-                f"The log has {steps} steps, and the model's horizon is {world.model.horizon}. Cut it there."
+                f"The log has {steps} steps, and the model's horizon is {world.model.horizon}. "
+                "Cut it there, or pass `horizon`."
             )
         return cls({name: column.tolist() for name, column in columns.items()}, steps)
 
     def steps_with(self, name: str) -> frozenset[int]:
         return frozenset(step for step, value in enumerate(self.columns.get(name, ())) if value == value)
 
-    def evidence(self, world: World) -> Evidence:
+    def evidence(self, world: World, tolerance: float) -> Evidence:
+        """Reals match to within ``tolerance``, or the rounding of float32 if that is more."""
         evidence, dynamics = Evidence(world, None, None), world.dynamics
         for name, column in self.columns.items():
             own = dynamics.initial.get(name) or dynamics.step.get(name)
             domain = own.domain if own else world.model.action_domains[name]
             scale = 0.0 if domain and domain.integer else max((abs(x) for x in column if math.isfinite(x)), default=0)
             slack = LOGGED_DIGITS * 2.0 ** math.ceil(math.log2(scale)) if scale else 0.0
+            slack = 0.0 if domain and domain.integer else max(slack, tolerance)
             for step, value in enumerate(
                 column[:1] if name in dynamics.initial and name not in dynamics.state else column
             ):
@@ -121,6 +124,8 @@ def _numbers(episode: Any) -> tuple[list[Any], np.ndarray]:
         frame = frame if isinstance(frame, pd.DataFrame) else pd.DataFrame(frame)
     except (TypeError, ValueError) as error:
         raise QueryError(f"The episode must be a DataFrame with a row for each step: {error}.") from None
+    if levels := [name for name in ("episode", "step") if name in frame.index.names and name not in frame]:
+        frame = frame.reset_index(levels)
     names = list(frame.columns)
     for name in [name for name in names if names.count(name) > 1]:
         raise QueryError(f"The log has two columns named `{name}`. Keep one.")

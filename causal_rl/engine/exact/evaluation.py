@@ -97,7 +97,7 @@ def filtered(
 
 def _normalise(flow: _Flow, chance: float, cut: float, evidence: Evidence, moment: Moment) -> None:
     if not chance > 0:
-        raise evidence.impossible(moment)
+        raise evidence.impossible(moment, cut > 0)
     if cut > 1e-6 * chance:
         raise ImpossibleEvidence(
             f"The evidence at step {moment[0]} has probability {chance:.1e}, too close to the tail that is cut from an "

@@ -23,6 +23,14 @@ FEWEST_FOUNDERS = 30
 WORTH_COMPILING = 1_000_000
 
 
+class Unmet(ImpossibleEvidence):
+    """No simulated episode agreed with the evidence that has this ``label``."""
+
+    def __init__(self, message: str, label: str = "") -> None:
+        super().__init__(message)
+        self.label = label
+
+
 def over_swarms(plans: Sequence[Plan], episodes: int, threads: int, work: Callable[[int, int], R]) -> Iterator[R]:
     """``work(first, count)`` for each swarm, in order. The sizes depend on the question alone, never on the threads."""
     smallest = 16_384 if any(plan.conditions for plan in plans) else 4096
@@ -106,22 +114,19 @@ def mean_return(
 def require_survivors(plan: Plan, failures: list[Moment | None], episodes: int) -> None:
     if all(failures):
         moment = max(moment for moment in failures if moment)
-        conditions = [plan.unmet[moment]] if moment in plan.unmet else []
-        if not conditions:
+        if not (condition := plan.unmet.get(moment)):
             raise ImpossibleEvidence(
                 f"None of {episodes:,} episodes reached step {plan.last[0]}. Ask about an earlier step."
             )
         program = plan.world.step(moment[0]) if moment[1] else plan.world.arrival(moment[0])
         reason = "It is impossible, or too rare to meet by chance: raise `episodes`"
-        if reals := [item for item in conditions if item.name in program.spread_out]:
+        if condition.name in program.spread_out:
             reason = (
                 "It is impossible, or else earlier noise has already fixed a real value, which is then never met "
-                f"exactly: give a range, as in lambda x: abs(x - {reals[-1].value:g}) < 0.01"
+                f"exactly: give a range, as in lambda x: abs(x - {condition.value:g}) < 0.01"
             )
-        raise ImpossibleEvidence(
-            f"None of {episodes:,} episodes met the evidence {' and '.join(item.label for item in conditions)}. "
-            f"{reason}, or use `do` to force a value."
-        )
+        missed = f"None of {episodes:,} episodes met the evidence {condition.label}"
+        raise Unmet(f"{missed}. {reason}, or use `do` to force a value.", condition.label)
 
 
 def require_founders(plan: Plan, effective: float, episodes: int) -> None:

@@ -1,7 +1,8 @@
 """Runs one step so that it agrees with the evidence, and says how much each episode then weighs.
 
 Evidence on a draw fixes it, and the weight is its probability or density. Evidence on a function of continuous noise
-is solved for that noise, and the weight is the density over the slope. Anything else keeps the episodes that agree.
+is solved for that noise, and the weight is the density over the slope; at a bound that clips it, the noise is drawn
+from the tail beyond. Anything else keeps the episodes that agree.
 """
 
 import contextlib
@@ -25,6 +26,21 @@ MOST_POINT_MASSES = 32
 
 Gap = Callable[[np.ndarray], np.ndarray]
 """How far a variable is from its observed value, in each episode, as a function of one draw."""
+
+
+class Unsolvable(QueryError):
+    """Evidence on a real value that does not pin down one draw."""
+
+    def __init__(self, condition: Condition, step: int) -> None:
+        super().__init__(condition, step)
+        self.condition, self.step = condition, step
+
+    def __str__(self) -> str:
+        return (
+            f"The evidence {self.condition.label} at step {self.step} cannot be solved for its noise: "
+            f"`{self.condition.name}` must rise or fall steadily with one continuous draw of its step. Give a range "
+            f"instead, as in lambda x: abs(x - {self.condition.value:g}) < 0.01."
+        )
 
 
 class Weighing:
@@ -95,11 +111,7 @@ class Weighing:
                 if (weights := self._invert(condition, pivot, pending, natural)) is not None:
                     return weights
             if not condition.holds(values).any():  # Otherwise it is a point mass, as a rounded value is.
-                raise QueryError(
-                    f"The evidence {condition.label} at step {self.step} cannot be solved for its noise: `{name}` "
-                    f"must rise or fall steadily with one continuous draw of its step. Give a range instead, as in "
-                    f"lambda x: abs(x - {condition.value:g}) < 0.01."
-                )
+                raise Unsolvable(condition, self.step)
         self.columns = natural
         return condition.holds(values).astype(float)
 
@@ -148,9 +160,33 @@ class Weighing:
         density = pivot.law.density(root, *parameters) * 2 / (left + right)
         point_mass = flat & condition.holds(natural[target.name])
         solved = smooth & ~point_mass
-        self.columns = self._compute(between, natural | {pivot.name: np.where(solved, root, drawn)})
+        values, weights = np.where(solved, root, drawn), np.where(solved, density * SLIVER, point_mass)
+        for end, inner in ((0, 1), (-1, -2)):
+            clipped = (gaps[end] == gaps[inner]) & (np.abs(gaps[end]) <= condition.tolerance)
+            if clipped.any():
+                inside, mass = self._in_tail(pivot, natural, gap, gaps[end], upper=end == -1)
+                values, weights = np.where(clipped, inside, values), np.where(clipped, mass, weights)
+        self.columns = self._compute(between, natural | {pivot.name: values})
         self.columns[target.name] = np.full(size, float(condition.value))
-        return np.where(solved, density * SLIVER, point_mass)
+        return weights
+
+    def _in_tail(
+        self, pivot: Variable, natural: Columns, gap: Gap, level: np.ndarray, upper: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A draw from the tail in which the gap is flat at ``level``, and that tail's probability.
+
+        Waiting for episodes to land there by chance would thin them out at every step that meets a bound.
+        """
+        size = len(self.keys)
+
+        def quantile(share: np.ndarray) -> np.ndarray:
+            share = np.clip(share, _TAILS[0], 1 - _TAILS[0])
+            return self.evaluator.unchecked(pivot, natural, size, 1 - share if upper else share, self.step)
+
+        mass = _bisect(
+            lambda share: np.where(gap(quantile(share)) == level, -1, 1), np.zeros(size), np.ones(size), np.ones(size)
+        )
+        return quantile(mass * noise.draw(self.keys, pivot.noise, self.step)), mass
 
 
 def _descendants(pivot: Variable, pending: list[Variable]) -> list[Variable]:
