@@ -181,6 +181,7 @@ def counterfactual(
     setting: Setting = USUAL,
     episode: float | None = None,
     noise: Noise = "inverse_cdf",
+    tolerance: float = 0.0,
     episodes: int = EPISODES,
     seed: int = 0,
     out: Path | None = None,
@@ -198,6 +199,8 @@ def counterfactual(
         Which value of the log's `episode` column to use.
     noise
         How a Categorical turns its noise into a value (default inverse_cdf).
+    tolerance
+        How far a logged real may be from the true one, if the log was rounded.
     episodes
         How many particles to use, if the model is continuous (default 10000).
     seed
@@ -216,7 +219,15 @@ def counterfactual(
         frame = frame[frame["episode"] == episode]
     chosen, do = setting.policy(policy, model, process), interventions(setting.do)
     result = crl.counterfactual(
-        process, chosen, frame, do=do, noise=noise, episodes=episodes, seed=seed, **setting.objective
+        process,
+        chosen,
+        frame,
+        do=do,
+        noise=noise,
+        tolerance=tolerance,
+        episodes=episodes,
+        seed=seed,
+        **setting.objective,
     )
     save(out, result.to_frame, result.plot)
     if as_json:

@@ -143,7 +143,8 @@ def _numbers(episode: Any) -> tuple[list[Any], np.ndarray]:
         )
         for row in np.flatnonzero(numbers.isna() & column.notna()):
             raise QueryError(
-                f"`{name}` is {column.iloc[row]!r} in row {row} of the log. Give its number, or leave it empty."
+                f"`{name}` is {column.iloc[row]!r} in row {row} of the log. "
+                "Give its number, leave it empty, or drop a column that is no variable."
             )
         table[:, place] = numbers.to_numpy(float, na_value=np.nan)
     return names, table

@@ -1,6 +1,7 @@
 """The optimal policy of a finite model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -9,7 +10,7 @@ import numpy as np
 from causal_rl.engine.exact.control import optimal_control
 from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.threads import thread_count
-from causal_rl.errors import NotConverged, NotEnumerable, QueryError, listing
+from causal_rl.errors import MechanismError, NotConverged, NotEnumerable, QueryError, listing
 from causal_rl.interventions.episodes import unused
 from causal_rl.interventions.questions import Question
 from causal_rl.interventions.values import Value
@@ -93,18 +94,10 @@ def solve(
         raise QueryError(f"tolerance must be a positive number, not {tolerance!r}.")
     question.require_start_evidence("solve")
     budget = Budget(MOST_CASES, thread_count(threads))
-    try:
+    with over_states(reachable):
         control = optimal_control(
-            question.world,
-            question.evidence,
-            question.horizon,
-            question.discount,
-            tolerance,
-            reachable,
-            budget,
+            question.world, question.evidence, question.horizon, question.discount, tolerance, reachable, budget
         )
-    except NotEnumerable as reason:
-        raise NotEnumerable(f"The model cannot be solved exactly: {reason} Declare a coarser one to solve.") from None
     if tolerance is not None and control.error_bound > tolerance:
         raise NotConverged(f"Rounding allows an error bound of {control.error_bound:.1e} at best. Raise `tolerance`.")
 
@@ -126,8 +119,8 @@ def solve(
 def require_full_view(model: CausalMDP, full_state: bool, caller: str) -> None:
     if model.hidden and not full_state:
         raise QueryError(
-            f"{listing(model.hidden)} is hidden from the agent, but `{caller}` works on the whole state. "
-            "Pass full_state=True to let it see that, or add it to `observe`."
+            f"{listing(model.hidden)} {'is' if len(model.hidden) == 1 else 'are'} hidden from the agent, but "
+            f"`{caller}` works on the whole state. Pass full_state=True to let it see that, or add it to `observe`."
         )
 
 
@@ -135,3 +128,16 @@ def only_reachable(over: Over) -> bool:
     if over not in ("domain", "reachable"):
         raise QueryError(f'over must be "domain" or "reachable", not {over!r}.')
     return over == "reachable"
+
+
+@contextmanager
+def over_states(reachable: bool) -> Iterator[None]:
+    """Adds the way out to what can go wrong in listing a model's states."""
+    try:
+        yield
+    except NotEnumerable as reason:
+        raise NotEnumerable(f"This needs a finite model that can be listed: {reason} Declare a coarser one.") from None
+    except MechanismError as error:
+        if not reachable:
+            error.args = (f'{error} Or, if that state cannot occur, pass over="reachable".',)
+        raise

@@ -8,9 +8,9 @@ from causal_rl.engine.exact.decisions import start_given
 from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.steering.courses import Course
 from causal_rl.engine.threads import thread_count
-from causal_rl.errors import NotEnumerable, QueryError
+from causal_rl.errors import QueryError
 from causal_rl.interventions.questions import Question
-from causal_rl.interventions.solutions import require_full_view
+from causal_rl.interventions.solutions import over_states, require_full_view
 from causal_rl.scm.domains import REALS
 from causal_rl.scm.dynamics import Dynamics
 from causal_rl.scm.model import CausalMDP
@@ -36,11 +36,9 @@ def steering_question(model: CausalMDP, do: DoLike, given: GivenLike, full_state
 
 def course_and_start(question: Question, reachable: bool, threads: int | None) -> tuple[Course, np.ndarray]:
     budget = Budget(MOST_CASES, thread_count(threads))
-    try:
+    with over_states(reachable):
         codes, mass = start_given(question.world, question.evidence, budget)
         course = Course.of(_without_noisy_reward(question.world), codes if reachable else None, budget)
-    except NotEnumerable as reason:
-        raise NotEnumerable(f"This needs a finite model: {reason} Declare a coarser one.") from None
     return course, course.law(codes, mass)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import numpy as np
 
@@ -44,6 +44,19 @@ class Value:
 
     def __float__(self) -> float:
         return self.mean
+
+    def __lt__(self, other: SupportsFloat) -> bool:
+        return self.mean < float(other)
+
+    def __gt__(self, other: SupportsFloat) -> bool:
+        return self.mean > float(other)
+
+    def __sub__(self, other: SupportsFloat) -> float:
+        """The difference of the means. `effect` gives one with its error."""
+        return self.mean - float(other)
+
+    def __rsub__(self, other: SupportsFloat) -> float:
+        return float(other) - self.mean
 
     def __format__(self, spec: str) -> str:
         return format(self.mean, spec) if spec else str(self)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gymnasium.spaces import Space
 
-from causal_rl.errors import ModelError, listing
+from causal_rl.errors import ModelError, listing, suggestion
 from causal_rl.scm.domains import FLAG, REALS, Domain
 from causal_rl.scm.variables import Variable, declare
 
@@ -36,6 +36,14 @@ class Dynamics:
 def is_internal(name: str) -> bool:
     """Whether this is bookkeeping of the library's own, such as a policy's clock. Such names are in brackets."""
     return name.removeprefix("next_").startswith("(")
+
+
+def misnamed(name: str, variables: Collection[str]) -> str:
+    """The way out for a question that names something other than a variable."""
+    stem, _, step = str(name).rpartition("_")
+    if stem in variables and step.isdigit():
+        return f"Name `{stem}`, with at={step}."
+    return "Returns are in rollout(...).returns." if name == "return" else suggestion(name, variables)
 
 
 def declare_dynamics(

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from causal_rl.errors import ImpossibleEvidence, ModelError, QueryError, suggestion
+from causal_rl.errors import ImpossibleEvidence, ModelError, QueryError
 from causal_rl.scm.domains import FLAG, Number, as_number
+from causal_rl.scm.dynamics import misnamed
 from causal_rl.scm.fingerprint import Fingerprint
 from causal_rl.scm.mechanisms import Mechanism, argument_names
 from causal_rl.scm.programs import Program
@@ -123,7 +124,7 @@ def require_variable(world: World, name: str, role: str) -> None:
     if isinstance(name, str) and name in world.model.params:
         raise QueryError(f"`{name}` is a param, not a variable. Use model.with_params({name}=...).")
     if name not in names:
-        raise QueryError(f"{role} names `{name}`, which is not a variable. {suggestion(name, dict.fromkeys(names))}")
+        raise QueryError(f"{role} names `{name}`, which is not a variable. {misnamed(name, dict.fromkeys(names))}")
 
 
 def _condition(world: World, name: str, value: Any) -> Condition:
@@ -138,8 +139,13 @@ def _condition(world: World, name: str, value: Any) -> Condition:
                 f"`{name}` cannot be {value}: its range is {domain or 'the numbers'}. Pick a value in it."
             )
         return Condition(name, accepted, f"`{name}` = {value}")
+    if isinstance(value, tuple) and len(value) == 2 and None not in map(as_number, value):
+        low, high = value
+        value = Mechanism(lambda seen: (low <= seen) & (seen <= high), [name])
     if not callable(value) and not isinstance(value, Mechanism):
-        raise ModelError(f"The evidence on `{name}` must be a number or a predicate, not {value!r}.")
+        raise ModelError(
+            f"The evidence on `{name}` must be a number or a predicate, or a pair (low, high), not {value!r}."
+        )
     known = [*world.model.variables, *dynamics.names, *world.model.params]
     arguments = () if isinstance(value, Mechanism) else argument_names(value, known)[0]
     unnamed = len(arguments) == 1 and arguments[0] not in known

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from causal_rl.errors import ModelError, suggestion
+from causal_rl.errors import ModelError
 from causal_rl.scm.agents import declare_agent
 from causal_rl.scm.domains import as_number
-from causal_rl.scm.dynamics import Dynamics
+from causal_rl.scm.dynamics import Dynamics, misnamed
 from causal_rl.scm.fingerprint import Fingerprint
 from causal_rl.scm.timed import ALWAYS, Do, alike
 from causal_rl.scm.variables import Variable, declare
@@ -83,7 +83,7 @@ def _declare(model: "CausalMDP", name: str, value: Any) -> tuple[Variable, Dynam
     if name in model.params:
         raise ModelError(f"`{name}` is a param, not a variable. Use model.with_params({name}=...).")
     if name not in model.variables:
-        raise ModelError(f"`do` names `{name}`, which is not a variable. {suggestion(name, model.variables)}")
+        raise ModelError(f"`do` names `{name}`, which is not a variable. {misnamed(name, model.variables)}")
     own = model.dynamics.initial.get(name) or model.dynamics.step.get(name)
     domain = own.domain if own else model.action_domains[name]
     if domain and (number := as_number(value)) is not None and domain.accept(number) is None:

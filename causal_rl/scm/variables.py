@@ -67,6 +67,10 @@ class Variable:
         if self.domain is None:
             return value
         if (accepted := self.domain.accept(value)) is None:
+            if self.domain.low < value < self.domain.high:
+                raise self.error(
+                    f"is not a whole number{_at(step)}: it was {value}", values, "Round it, or declare a Box."
+                )
             raise self.error(f"left its range {self.domain}{_at(step)}: it was {value}", values, self.remedy)
         return accepted
 

@@ -25,7 +25,7 @@ FAULTS = [
         {"next_x": lambda x, a: x + a},
         r"`next_x` left its range 0\.\.9.*it was 10, from x=9, a=1\. Clip.*state\[\"x\"\]",
     ),
-    ({"next_x": lambda x: x + 0.5}, r"`next_x` left its range.*0\.5"),
+    ({"next_x": lambda x: x + 0.5}, r"`next_x` is not a whole number.*0\.5"),
     ({"next_x": crl.Poisson(1000)}, r"`next_x` left its range"),
     ({"reward": lambda x: math.nan if x == 2 else 0.0}, "`reward` was NaN.*x=2"),
     ({"reward": lambda x: math.inf if x == 2 else 0.0}, "`reward` left its range.*finite"),

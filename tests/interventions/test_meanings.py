@@ -155,3 +155,33 @@ def test_results_print_convert_and_pickle(shop):
 def test_a_log_may_leave_out_what_is_hidden(shop):
     frame = crl.rollout(shop, restock, horizon=3).to_frame(hidden=False)
     assert " ".join(frame) == "episode step stock season order reward next_stock next_season terminated"
+
+
+def test_evidence_may_be_a_range(shop):
+    by_pair = crl.value(shop, crl.envs.restock, given={"stock": (1, 2)})
+    assert by_pair == crl.value(shop, crl.envs.restock, given={"stock": lambda stock: stock in (1, 2)})
+    assert crl.value(shop, crl.envs.restock, given={"stock": 1}) < by_pair < crl.value(shop, crl.envs.restock)
+
+
+def test_a_lone_late_reward_is_not_cut_off():
+    model = crl.CausalMDP(
+        state={"t": Discrete(252)},
+        action={"a": Discrete(1)},
+        initial={"t": 0},
+        step={"next_t": lambda t: min(t + 1, 251), "reward": lambda t: 1e12 * (t == 250)},
+        discount=0.9,
+    )
+    assert crl.value(model, 0, method="simulate", episodes=10).mean == pytest.approx(1e12 * 0.9**250)
+
+
+def test_solve_points_to_the_reachable_states_when_another_fails():
+    model = crl.CausalMDP(
+        state={"x": Discrete(3)},
+        action={"a": Discrete(1)},
+        initial={"x": 0},
+        step={"next_x": lambda x: 2 * x, "reward": 1},
+        discount=0.5,
+    )
+    with pytest.raises(crl.MechanismError, match=r'x=2.*over="reachable"'):
+        crl.solve(model)
+    assert crl.solve(model, over="reachable").value - 2 == pytest.approx(0)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from causal_rl.engine.columns import Columns, Evaluator, take
-from causal_rl.errors import NotEnumerable
+from causal_rl.errors import MechanismError, NotEnumerable
 from causal_rl.scm.evidence import Condition, with_predicates
 from causal_rl.scm.outcomes import distinct_rows, spread
 from causal_rl.scm.programs import Program
@@ -149,6 +149,10 @@ class Enumerator:
         parameters = evaluator.parameters(variable, cases.columns, size, None)
         if self._only_its_mean_matters(variable):
             values = np.broadcast_to(law.mean(*parameters), size)
+            if not np.isfinite(values).all():
+                raise MechanismError(
+                    f"`reward` is drawn from {law!r}, which has no mean. Pick a law with lighter tails."
+                )
         elif condition:
             density = np.broadcast_to(law.density(condition.value, *parameters), size)
             if np.isinf(density).any():

@@ -188,8 +188,9 @@ class Swarm:
         shrink = discount**length
         remaining = gained * (shrink / (1 - shrink)) * self.weights[slots]
         self.tail = float(remaining.sum())
-        if np.abs(remaining).sum() <= 1e3 * NEGLIGIBLE_WEIGHT * np.abs(self.returns * self.weights).sum():
-            return True
+        earned = np.abs(self.returns * self.weights).sum()
+        if np.abs(remaining).sum() <= 1e3 * NEGLIGIBLE_WEIGHT * earned:
+            return earned > 0 or discount**step < NEGLIGIBLE_WEIGHT**3  # With nothing yet, a late reward is all.
         if discount**step < 1e-100:
             raise NeverEnds(
                 "The rewards grow as fast as the discount shrinks them. Lower the discount, or set a horizon."

@@ -116,17 +116,26 @@ class Weighing:
         return condition.holds(values).astype(float)
 
     def _gap(self, condition: Condition, pivot: Variable, pending: list[Variable], natural: Columns) -> Gap:
-        *between, target = _descendants(pivot, pending)
+        *between, target = moved = _descendants(pivot, pending)
+        read = {parent for variable in moved for parent in variable.parents} - {item.name for item in [pivot, *moved]}
+        fixed = {name: natural[name] for name in read if name in natural}
+        # Where a log has pinned everything else down, all the episodes are one, and one of them does for all.
+        alike = not any(item.random for item in between) and all(np.ptp(column) == 0 for column in fixed.values())
 
         def gap(value: np.ndarray) -> np.ndarray:
-            columns = self._compute(between, natural | {pivot.name: value})
-            return self.evaluator.unchecked(target, columns, len(value), None, self.step) - condition.value
+            size = 1 if alike and np.ptp(value) == 0 else len(value)
+            columns = {name: column[:size] for name, column in (fixed | {pivot.name: value}).items()}
+            for variable in between:
+                columns[variable.name] = self.evaluator.draw(variable, columns, size, self._noise(variable), self.step)
+            found = self.evaluator.unchecked(target, columns, size, None, self.step) - condition.value
+            return np.broadcast_to(found, len(value))
 
         return gap
 
     def _quantiles(self, pivot: Variable, natural: Columns, levels: Iterable[float]) -> np.ndarray:
-        size = len(self.keys)
-        return np.array([self.evaluator.unchecked(pivot, natural, size, np.full(size, u), self.step) for u in levels])
+        size = len(self.keys) if natural.keys() & {*pivot.parents} else 1
+        found = [self.evaluator.unchecked(pivot, natural, size, np.full(size, u), self.step) for u in levels]
+        return np.repeat(found, len(self.keys) // size, axis=1)
 
     def _influence(self, condition: Condition, pivot: Variable, pending: list[Variable], natural: Columns) -> float:
         low, high = map(self._gap(condition, pivot, pending, natural), self._quantiles(pivot, natural, (0.2, 0.8)))

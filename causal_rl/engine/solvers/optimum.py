@@ -14,6 +14,9 @@ from causal_rl.engine.solvers.tables import Tables
 from causal_rl.engine.solvers.undiscounted import solve_undiscounted
 from causal_rl.errors import NotConverged, QueryError
 
+LOOSEST_UNDISCOUNTED = 1e-6
+"""Near-ties that can dawdle widen the bound without harming the values, so by default this much of max|V| will do."""
+
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
@@ -60,7 +63,8 @@ def optimise(
         )
     if not np.isfinite(bound):
         raise NotConverged("No error bound can be certified: episodes are too long for float64. Lower the discount.")
-    if bound > (wanted := accuracy.wanted(size(values), horizon)):
+    loosest = LOOSEST_UNDISCOUNTED * size(values) if tolerance is None and discount == 1 else 0
+    if bound > (wanted := max(accuracy.wanted(size(values), horizon), loosest)):
         raise NotConverged(
             f"The values can be certified to within {bound:.3g}, but not to the tolerance of {wanted:.3g}: errors of "
             f"rounding and truncation add up over about {horizon:.3g} steps. Raise the tolerance or lower the discount."
