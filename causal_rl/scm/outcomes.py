@@ -54,6 +54,8 @@ class Outcomes:
 
     def spread(self, laws: Integers) -> tuple[Integers, Integers]:
         """For every outcome of the given laws: which of them it belongs to, and its place in the table."""
+        if len(self.starts) == 2:
+            return np.arange(len(laws)).repeat(len(self.values)), np.tile(np.arange(len(self.values)), len(laws))
         return spread(self.starts, laws)
 
     def expect(self, laws: Integers, of: np.ndarray) -> Floats:

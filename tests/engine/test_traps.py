@@ -84,7 +84,7 @@ def test_what_never_runs_never_fails(way):
     ("step", "message"),
     [
         ({"next_x": lambda x: x + 20}, "`next_x` left its range -50..50 at step 2: it was 60, from x=40."),
-        ({"next_x": lambda x: x + 1 if x < 2 else 2.5}, "`next_x` left its range -50..50 at step 2: it was 2.5"),
+        ({"next_x": lambda x: x + 1 if x < 2 else 2.5}, "`next_x` is not a whole number at step 2: it was 2.5"),
         ({"reward": lambda x: (1e308 * x) * 0}, "`reward` was NaN at step 2, from x=2."),
         ({"reward": lambda x: (x + 2) ** 40 if x < 2 else math.nan}, "`reward` was NaN at step 2, from x=2."),
         ({"reward": lambda x: 1 if x < 2 else None}, "`reward` got None at step 2, from x=2."),

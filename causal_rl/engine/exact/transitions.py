@@ -147,7 +147,7 @@ def tabulate(
         exits: list[np.ndarray] = [np.zeros(size) for _ in weights]
 
         def by_origin(weight: np.ndarray, rows: Any = slice(None)) -> csr_array:
-            starts = np.zeros(size + 1, np.int64)
+            starts = np.zeros(size + 1, np.int32)
             np.cumsum(np.bincount(origin[rows], minlength=size), out=starts[1:])
             return sparse(weight[rows], targets[rows], starts, states.size)
 

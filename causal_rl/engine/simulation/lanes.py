@@ -8,34 +8,16 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.extending import intrinsic, register_jitable
-from numba.np.arrayobj import populate_array
 
 from causal_rl.engine import noise
 from causal_rl.engine.simulation.source import BLOCK, ENDED, RUNNING, STATUS, STRIDE
+from causal_rl.engine.stack import integers_on_stack
 from causal_rl.scm import quantiles
 
 # Kernels allocate nothing, and without Numba's runtime they do not count references to the tables in every lane.
 _jit = functools.partial(numba.njit, nogil=True, error_model="numpy", _nrt=False)
-
-
-@intrinsic(prefer_literal=True)
-def stack(_: Any, size: Any) -> Any:
-    """An int64 array on the stack, which LLVM can tell apart from every table, as it must to vectorise lookups."""
-    if not isinstance(size, types.IntegerLiteral):
-        return None
-    kind = types.int64[::1]
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = cgutils.alloca_once(builder, ir.IntType(64), size=size.literal_value)
-        data.align = 64
-        array = context.make_array(kind)(context, builder)
-        shape, step = context.get_constant(types.intp, size.literal_value), context.get_constant(types.intp, 8)
-        populate_array(array, data=data, shape=[shape], strides=[step], itemsize=step, meminfo=None)
-        return array._getvalue()
-
-    return kind(size), generate
 
 
 @intrinsic
@@ -150,7 +132,7 @@ _VOCABULARY = {
     **{name: _instruction(name) for name in ("floor", "rint", "sqrt")},
     **{name: getattr(np, name) for name in ("int64", "uint64", "float32", "float64")},
     "math": math,
-    "stack": stack,
+    "stack": integers_on_stack,
     "select": select,
     "load": load,
     "retire": retire,

@@ -5,6 +5,7 @@ by at most ε for each. No search for loops is needed, so this is as fast as a d
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from causal_rl.engine.solvers.iteration import iterate_loosely
 from causal_rl.engine.solvers.problem import Accuracy, Flags, Floats, Integers, Problem, Solution, size
 from causal_rl.engine.solvers.tables import Tables
 
-LANES = 16
+RESIDUAL = 1e-9
+LANES = 64
 FLOOR = 128  # Sweeps start from this many times the side of a square grid, in steps: pessimistic, but not absurd.
 
 
@@ -52,17 +54,22 @@ def steps_to_each(tables: Tables, allowed: Flags, targets: Integers) -> Iterator
     The targets share each pass over the table, a vector of them at a time. Every state with an allowed row must be
     sure to arrive. The steps are right to a relative 1e-9; where sweeps are too slow for that, it gives None.
     """
-    from causal_rl.engine.solvers import kernels
+    from causal_rl.engine.solvers.kernels import sweep_targets
+    from causal_rl.engine.solvers.sweeps import stale_blocks
 
-    arrays, stuck = Problem.of(tables, 1.0).arrays, False
+    problem, side, settled = Problem.of(tables, 1.0), tables.states**0.5, True
+    blocks = stale_blocks(problem)
+    residuals = blocks[-1]
     for first in range(0, len(targets), LANES):
-        batch = np.resize(targets[first : first + LANES], LANES)
-        steps, actions = np.full((tables.states, LANES), 4 * tables.states**0.5), np.zeros((tables.states, LANES), int)
-        steps[batch, np.arange(LANES)] = 0
-        change, turn = np.inf, 0
-        while not stuck and change > 1e-9:
-            before, change = change, kernels.sweep_targets(arrays, allowed, batch, steps, actions, turn)
-            turn += 1
-            stuck = turn > 500 + 4 * tables.states**0.5 and change > 0.99 * before
-        for lane in range(min(LANES, len(targets) - first)):
-            yield None if stuck else (steps[:, lane], actions[:, lane])
+        batch = targets[first : first + LANES]
+        shape = tables.states, len(batch)
+        steps, actions = np.full(shape, FLOOR * side), np.zeros(shape, np.int32)
+        steps[batch, np.arange(len(batch))], residuals[:] = 0, np.inf
+        sweep = partial(sweep_targets, problem.arrays, blocks, allowed, batch, steps)
+        for turn in range(int(2000 + 8 * side) if settled else 0):  # One slow batch means that the rest are too.
+            sweep(actions[:0], RESIDUAL, turn)
+            if settled := residuals.max() <= RESIDUAL:
+                sweep(actions, -1.0, turn + 1)
+                break
+        for lane in range(len(batch)):
+            yield (steps[:, lane], actions[:, lane]) if settled else None

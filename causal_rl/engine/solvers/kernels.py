@@ -12,8 +12,10 @@ from numba import njit, uint64
 
 from causal_rl.engine.solvers.costs import LANES
 from causal_rl.engine.solvers.problem import Floats, Integers
+from causal_rl.engine.stack import floats_on_stack
 
 Arrays = tuple[Any, ...]
+NEVER = 1e300
 BLOCK = 16  # States that are swept, or skipped, together.
 
 compiled = cache(njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"}))
@@ -194,30 +196,50 @@ def sweep_chain(chain: Arrays, values: Floats) -> tuple[float, float]:
 
 @compiled
 def sweep_targets(
-    problem: Arrays, allowed: Any, targets: Integers, steps: Floats, actions: Integers, turn: int
-) -> float:
-    """A Gauss-Seidel sweep of h = 1 + min_a P h, with a column for each target. Returns the largest change."""
+    problem: Arrays,
+    blocks: Arrays,
+    allowed: Any,
+    targets: Integers,
+    steps: Floats,
+    actions: Integers,
+    goal: float,
+    turn: int,
+) -> None:
+    """`sweep_stale` for h = 1 + min_a P h, with a lane for each target. It fills in ``actions``, unless that is empty."""
     first, starts, successors, odds = problem[:4]
-    total, best, change = np.empty(LANES), np.empty(LANES), np.zeros(LANES)
-    states, flat, chosen = len(steps), steps.reshape(-1), actions.reshape(-1)
-    for step in range(states):
-        state = states - 1 - step if turn & 1 else step
-        here = uint64(state * LANES)
-        best[:] = np.inf
-        for row in range(first[state], first[state + 1]):
-            if not allowed[row]:
-                continue
-            total[:] = 1.0
-            for entry in range(starts[row], starts[row + uint64(1)]):
-                there, chance = uint64(successors[entry]) * uint64(LANES), odds[entry]
-                for lane in range(uint64(LANES)):
-                    total[lane] += chance * flat[there + lane]
-            action = np.int64(row - first[state])
-            for lane in range(uint64(LANES)):
-                chosen[here + lane] = action if total[lane] < best[lane] - 1e-12 else chosen[here + lane]
-                best[lane] = min(best[lane], total[lane])
-        for lane in range(uint64(LANES)):
-            value = 0.0 if targets[lane] == state or best[lane] == np.inf else best[lane]
-            change[lane] = max(change[lane], abs(value - flat[here + lane]))
-            flat[here + lane] = value
-    return change.max()
+    reader_starts, readers, residuals = blocks
+    total, best, change = floats_on_stack(LANES), floats_on_stack(LANES), floats_on_stack(LANES)
+    flat, lanes = steps.reshape(-1), len(targets)  # Loops of a length that LLVM knew would be unrolled, not vectorised.
+    for step in range(len(residuals)):
+        block = len(residuals) - 1 - step if turn & 1 else step
+        if residuals[block] <= goal:
+            continue
+        start, stop = block * BLOCK, min((block + 1) * BLOCK, len(steps))
+        change[:] = 0.0
+        for place in range(stop - start):
+            state = stop - 1 - place if (turn + 1) & 2 else start + place
+            for lane in range(lanes):
+                best[lane] = NEVER
+            for row in range(first[state], first[state + 1]):
+                if not allowed[row]:
+                    continue
+                for lane in range(lanes):
+                    total[lane] = 1.0
+                for entry in range(starts[row], starts[row + uint64(1)]):
+                    there, chance = uint64(successors[entry]) * uint64(lanes), odds[entry]
+                    for lane in range(uint64(lanes)):
+                        total[lane] += chance * flat[there + lane]
+                for lane in range(lanes if len(actions) else 0):
+                    if total[lane] < best[lane] - 1e-12:
+                        actions[state, lane] = row - first[state]
+                for lane in range(lanes):
+                    best[lane] = min(best[lane], total[lane])
+            here = uint64(state * lanes)
+            for lane in range(uint64(lanes)):
+                best[lane] = 0.0 if (targets[lane] == state) | (best[lane] == NEVER) else best[lane]
+                change[lane] = max(change[lane], abs(best[lane] - flat[here + lane]))
+            for lane in range(uint64(lanes)):
+                flat[here + lane] = best[lane]
+        residuals[block], largest = 0.0, change.max()
+        for link in range(reader_starts[block], reader_starts[block + 1]):
+            residuals[readers[link]] += largest

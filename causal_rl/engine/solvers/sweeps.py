@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from causal_rl.engine.solvers import kernels
-from causal_rl.engine.solvers.problem import Floats, Goal, Problem
+from causal_rl.engine.solvers.problem import Floats, Goal, Integers, Problem
 from causal_rl.progress import progress
 
 ROUNDS = 60  # Enough for threefold steps to reach rounding, with as many again for changes of policy.
@@ -49,6 +49,14 @@ def mix(problem: Problem, values: Floats, goal: Goal) -> Iterator[Floats]:
             advance(1)
 
 
+def stale_blocks(problem: Problem) -> tuple[Integers, Integers, Floats]:
+    """For each block of states, the blocks that read it, as starts and entries, and a residual that is yet unknown."""
+    starts, links = kernels.block_links(problem.arrays)
+    total = len(starts) - 1
+    readers = csr_array((np.ones(len(links), dtype=bool), links, starts), shape=(total, total)).tocsc()
+    return readers.indptr, readers.indices, np.full(total, np.inf)
+
+
 def settle(problem: Problem, values: Floats, goal: Goal, batch: float = 0, best_first: bool = False) -> bool:
     """Gauss-Seidel in changing directions, in place, skipping settled states. Says whether the goal was met.
 
@@ -58,11 +66,9 @@ def settle(problem: Problem, values: Floats, goal: Goal, batch: float = 0, best_
     chain. The work stops after a later batch that does not cut the residual a hundredfold.
     """
     arrays = problem.arrays
-    starts, links = kernels.block_links(arrays)
-    total = len(starts) - 1
-    readers = csr_array((np.ones(len(links), dtype=bool), links, starts), shape=(total, total)).tocsc()
-    residuals, heights = np.full(total, np.inf), np.zeros(total)
-    blocks = readers.indptr, readers.indices, residuals, heights
+    *readers, residuals = stale_blocks(problem)
+    total, heights = len(residuals), np.zeros(len(residuals))
+    blocks = *readers, residuals, heights
     batch = batch or (4 if problem.narrow else problem.states**0.5 / 3)
     work, batches, residual, enough = 0.0, 1, np.inf, goal(values)
     with progress("Sweeping") as advance:
