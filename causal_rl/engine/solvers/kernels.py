@@ -205,7 +205,7 @@ def sweep_targets(
     goal: float,
     turn: int,
 ) -> None:
-    """`sweep_stale` for h = 1 + min_a P h, with a lane for each target. It fills in ``actions``, unless that is empty."""
+    """`sweep_stale` for h = 1 + min_a P h, with a lane for each target. It fills ``actions``, if not empty."""
     first, starts, successors, odds = problem[:4]
     reader_starts, readers, residuals = blocks
     total, best, change = floats_on_stack(LANES), floats_on_stack(LANES), floats_on_stack(LANES)
