@@ -1,5 +1,8 @@
+import csv
 import math
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from causal_rl.errors import FileError
@@ -58,3 +61,26 @@ def test_what_cannot_be_read_is_named(tmp_path, text, message):
 def test_another_encoding_is_named(tmp_path):
     with pytest.raises(FileError, match="UTF-8"):
         read(tmp_path, "reward\n1\n", "utf-16")
+
+
+def test_a_columns_other_decimal_commas_settle_a_doubtful_one(tmp_path):
+    assert read(tmp_path, "step;reward\n0;1,234\n1;0,5\n")["reward"].tolist() == [1.234, 0.5]
+
+
+@pytest.mark.parametrize("settings", [{}, {"sep": ";", "decimal": ","}, {"quoting": csv.QUOTE_ALL}])
+def test_every_digit_is_kept(tmp_path, settings):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"step": range(500), "reward": rng.normal(size=500) * 10.0 ** rng.integers(-30, 30, 500)})
+    assert read(tmp_path, frame.to_csv(**settings)).equals(frame.astype(float))
+
+
+def test_parquet_reads_as_text_does(tmp_path):
+    path = tmp_path / "log.parquet"
+    pd.DataFrame({"Next Stock": [2, 1], "reward": ["1.5", "-2"], "terminated": [False, True]}, [7, 3]).to_parquet(path)
+    assert read_table(path, NAMES).to_dict("list") == CLEAN
+    pd.DataFrame({"reward": ["1", "much"]}).to_parquet(path)
+    with pytest.raises(FileError, match=r"Row 1 .* `reward`: 'much' is not a number"):
+        read_table(path, NAMES)
+    path.write_text("reward\n1\n")
+    with pytest.raises(FileError, match="cannot be read as Parquet"):
+        read_table(path, NAMES)

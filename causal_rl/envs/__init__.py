@@ -7,11 +7,25 @@ import gymnasium
 
 from causal_rl.bridges.environment import CausalEnv
 from causal_rl.envs.car import mountain_car, swing
+from causal_rl.envs.confounders import LeakedAction, NoiseFeatures, PreviousActions, Shuffled
 from causal_rl.envs.grids import gridworld, one_goal, sutton_barto, two_goals
 from causal_rl.envs.inventory import restock, shop
 from causal_rl.scm.model import CausalMDP
 
-__all__ = ["gridworld", "mountain_car", "one_goal", "restock", "shop", "sutton_barto", "swing", "two_goals"]
+__all__ = [
+    "LeakedAction",
+    "NoiseFeatures",
+    "PreviousActions",
+    "Shuffled",
+    "gridworld",
+    "mountain_car",
+    "one_goal",
+    "restock",
+    "shop",
+    "sutton_barto",
+    "swing",
+    "two_goals",
+]
 
 MODELS: dict[str, Callable[..., CausalMDP]] = {
     make.__name__: make for make in (shop, gridworld, two_goals, one_goal, sutton_barto, mountain_car)

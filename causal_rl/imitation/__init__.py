@@ -1,0 +1,1 @@
+"""Learning from demonstrations, and finding which features the expert acts on."""
