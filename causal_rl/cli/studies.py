@@ -1,0 +1,49 @@
+"""The ``study`` command."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from causal_rl.cli.commands import app
+from causal_rl.cli.output import print_table
+from causal_rl.studies import STUDIES, load_study
+
+
+@app.command(sort_key=7)
+def study(
+    name: Annotated[str, Parameter(help=f"One of {', '.join(STUDIES)}.")],
+    /,
+    *,
+    out: Path,
+    quick: bool = False,
+    seeds: int | None = None,
+    first_seed: int | None = None,
+    method: tuple[str, ...] = (),
+) -> None:
+    """Run an experiment, and write its results, config and figures.
+
+    Parameters
+    ----------
+    out
+        The folder to write in. It is made if need be.
+    quick
+        A small version, which shows that the study runs and proves nothing.
+    seeds
+        How many to run.
+    first_seed
+        Where they start (default 1000). Tune on those below.
+    method
+        Run only this one of the study's methods. Repeat it for several.
+    """
+    from causal_rl.studies.runner import run_study
+
+    chosen = load_study(name)
+    asked: dict[str, Any] = {"seeds": seeds, "first_seed": first_seed, "methods": method or None}
+    changes = {key: value for key, value in asked.items() if value is not None}
+    for title, table in run_study(chosen, out, replace(chosen.quick if quick else chosen.config, **changes)).items():
+        print(f"{title}, with 95% intervals over seeds:")
+        print_table(table.round(3), f"{title}.csv has them all.")
+        print()
+    print(f"The results, config and figures are in {out}.")

@@ -1,0 +1,66 @@
+"""How well a policy does, and how close a discovered mask is to a task's known causes."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+import pandas as pd
+
+from causal_rl.imitation.cloning import Method, clone
+from causal_rl.imitation.discovery import discover_mask
+from causal_rl.studies.runner import Row
+from causal_rl.studies.tasks import Task
+
+EVALUATION_SEEDS = 2**31
+"""Added to a run's seed, so that a policy is scored on other episodes than those it was chosen on."""
+
+
+def mean_return(env: gymnasium.Env, policy: Callable[[np.ndarray], Any], episodes: int, seed: int) -> float:
+    total = 0.0
+    for episode in range(episodes):
+        observation, _ = env.reset(seed=None if episode else EVALUATION_SEEDS + seed)
+        terminated = truncated = False
+        while not (terminated or truncated):
+            observation, reward, terminated, truncated, _ = env.step(policy(observation))
+            total += float(reward)
+    return total / episodes
+
+
+def is_right(task: Task, inclusion: pd.Series) -> bool:
+    kept = inclusion > 0.5
+    return bool(kept[list(task.needed)].all() and not kept[list(task.confounders)].any())
+
+
+def judge(task: Task, inclusion: pd.Series) -> Row:
+    """Shares of each kind of feature that are kept, and counts of the features called either way with confidence."""
+
+    def kept(names: Sequence[str]) -> float:
+        return (inclusion[list(names)] > 0.5).mean()
+
+    cause = inclusion.index.isin(task.causes)
+    called_in, called_out = inclusion >= 0.9, inclusion <= 0.1
+    return {
+        "right": int(is_right(task, inclusion)),
+        "noise_kept": kept(task.noise),
+        "position_kept": kept([name for name in task.causes[:1] if name not in task.needed]),
+        "called_in": called_in.sum(),
+        "causes_called_in": (called_in & cause).sum(),
+        "called_out": called_out.sum(),
+        "causes_called_out": (called_out & cause).sum(),
+    }
+
+
+def discovery_curve(task: Task, method: Method, episodes: int, evaluations: int, seed: int) -> list[Row]:
+    """A row after each episode, with the seconds since training began. The last has the final policy's return."""
+    began = time.perf_counter()
+    network = clone(task.demonstrations, task.env.action_space, seed=seed, method=method)
+    training = time.perf_counter() - began
+    found = discover_mask(task.demonstrations, task.env, episodes=episodes, seed=seed, method=method, network=network)
+    rows = [
+        {"episodes": episode, "seconds": training + seconds} | judge(task, found.history.iloc[episode])
+        for episode, seconds in enumerate([0.0, *found.trials["seconds"]])
+    ]
+    rows[-1]["return"] = mean_return(task.env, found.policy, evaluations, seed)
+    return rows

@@ -1,0 +1,120 @@
+"""Imitation tasks whose true causes are known: an environment, an expert, and features that mislead."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from causal_rl.bridges.environment import to_gymnasium
+from causal_rl.envs.car import TOP_SPEED, mountain_car
+from causal_rl.envs.confounders import NoiseFeatures, PreviousActions, Shuffled
+from causal_rl.errors import QueryError, suggestion
+from causal_rl.imitation.demonstrations import Demonstrations
+from causal_rl.imitation.recording import record
+from causal_rl.scm.timed import DoLike
+from causal_rl.studies.experts import balance_pole, drive_car, raise_pendulum, swing_car
+
+MOST_LAGS = 3
+
+
+@dataclass(frozen=True)
+class Task:
+    """The expert reads ``causes``. A mask is right if it keeps those in ``needed`` and drops all ``confounders``."""
+
+    env: gymnasium.Env
+    demonstrations: Demonstrations
+    expert: Callable[[np.ndarray], Any]
+    features: tuple[str, ...]
+    causes: tuple[str, ...]
+    needed: tuple[str, ...]
+    confounders: tuple[str, ...]
+    noise: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """``causes`` and ``needed`` are places in the plain observation."""
+
+    env: Callable[[], gymnasium.Env]
+    expert: Callable[[np.ndarray], Any]
+    causes: tuple[int, ...]
+    needed: tuple[int, ...]
+    start: Callable[[np.random.Generator], dict[str, Any]] | None = None
+
+
+def _car() -> gymnasium.Env:
+    return to_gymnasium(mountain_car())
+
+
+def _scattered(generator: np.random.Generator) -> dict[str, Any]:
+    """De Haan et al.'s starts for the car's demonstrations: x ~ U(−1, 0.5), and v ~ N(0, 0.07²) clipped."""
+    velocity = np.clip(generator.normal(0, TOP_SPEED), -TOP_SPEED, TOP_SPEED)
+    return {"do": {"position": generator.uniform(-1, 0.5), "velocity": float(velocity)}}
+
+
+TASKS = {
+    "mountain-car": _Recipe(_car, drive_car, causes=(0, 1), needed=(1,), start=_scattered),
+    "mountain-car-swing": _Recipe(_car, swing_car, causes=(1,), needed=(1,), start=_scattered),
+    "cartpole": _Recipe(partial(gymnasium.make, "CartPole-v1"), balance_pole, causes=(0, 1, 2, 3), needed=(2, 3)),
+    "pendulum": _Recipe(partial(gymnasium.make, "Pendulum-v1"), raise_pendulum, causes=(0, 1, 2), needed=(0, 1, 2)),
+}
+
+
+def make_task(name: str, features: int, seed: int, *, transitions: int | None = None) -> Task:
+    """The task's own features, then up to three previous actions, then noise, all in an order drawn from ``seed``.
+
+    The demonstrations have 1,000 transitions, or de Haan et al.'s 300 where there are three features.
+    """
+    if name not in TASKS:
+        raise QueryError(f"There is no task `{name}`. {suggestion(name, TASKS)}")
+    recipe = TASKS[name]
+    plain = recipe.env()
+    size = gymnasium.spaces.flatdim(plain.observation_space)
+    if features <= size:
+        raise QueryError(f"`{name}` has {size} features of its own. Ask for more, to leave room for a confounder.")
+    names = list(_lagged(plain, features).feature_names)
+    env = _confounded(plain, features, seed)
+    places = [env.feature_names.index(own) for own in names[:size]]
+
+    def expert(observation: np.ndarray) -> Any:
+        return recipe.expert(observation[places])
+
+    return Task(
+        env,
+        record(env, expert, transitions=transitions or (300 if features == 3 else 1000), seed=seed, start=recipe.start),
+        expert,
+        features=tuple(env.feature_names),
+        causes=tuple(names[place] for place in recipe.causes),
+        needed=tuple(names[place] for place in recipe.needed),
+        confounders=tuple(names[size:]),
+        noise=tuple(feature for feature in env.feature_names if feature not in names),
+    )
+
+
+def car_from(start: DoLike, features: int, seed: int) -> gymnasium.Env:
+    """The environment of ``make_task("mountain-car", features, seed)``, with ``start`` as its own start."""
+    return _confounded(_Started(_car(), start), features, seed)
+
+
+class _Started(gymnasium.Wrapper):
+    """Unlike a `do` on the model, this start gives way to a `do` that is passed to ``reset``."""
+
+    def __init__(self, env: gymnasium.Env, start: DoLike) -> None:
+        super().__init__(env)
+        self.start = start
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        return self.env.reset(seed=seed, options=options or {"do": self.start})
+
+
+def _lagged(env: gymnasium.Env, features: int) -> PreviousActions:
+    return PreviousActions(env, min(features - gymnasium.spaces.flatdim(env.observation_space), MOST_LAGS))
+
+
+def _confounded(env: gymnasium.Env, features: int, seed: int) -> Shuffled:
+    lagged = _lagged(env, features)
+    spare = features - len(lagged.feature_names)
+    return Shuffled(NoiseFeatures(lagged, spare) if spare else lagged, seed)

@@ -1,0 +1,100 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from causal_rl.cli import main
+from causal_rl.errors import CausalRLError, FileError
+from causal_rl.studies import charts
+from causal_rl.studies.intervals import interval, over_seeds
+from causal_rl.studies.runner import Config, Study, run_study
+
+
+def toss(config, method, seed):
+    if seed == 13:
+        raise RuntimeError("unlucky")
+    return [{"coin": "penny", "draw": np.random.default_rng(seed).normal() + (method == "lifted")}]
+
+
+def means(results):
+    return over_seeds(results, ["coin", "method"], ["draw"])
+
+
+CONFIG = Config(methods=("plain", "lifted"), seeds=3)
+COINS = Study(
+    "coins",
+    CONFIG,
+    replace(CONFIG, seeds=1),
+    toss,
+    tables=lambda results: {"means": means(results)},
+    figures=lambda results: {"means": charts.dots(means(results), "coin", {"draw": "draw"})},
+)
+
+
+def test_a_study_writes_its_config_results_tables_and_figures(tmp_path):
+    tables = run_study(COINS, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "results.csv", "means.csv", "means.png"}
+    results, config = pd.read_csv(tmp_path / "results.csv"), json.loads((tmp_path / "config.json").read_text())
+    assert list(zip(results["method"], results["seed"], strict=True)) == CONFIG.runs()
+    assert results["seed"].min() == config["config"]["first_seed"] == 1000
+    assert (config["format"], config["versions"]["numpy"]) == (1, np.__version__)
+    assert np.diff(tables["means"]["mean"]) == pytest.approx(1)
+
+
+def test_a_failure_keeps_the_runs_before_it(tmp_path):
+    with pytest.raises(RuntimeError, match="unlucky"):
+        run_study(COINS, tmp_path, replace(CONFIG, first_seed=12))
+    assert pd.read_csv(tmp_path / "results.csv")["seed"].tolist() == [12, 12]
+
+
+@pytest.mark.parametrize("other", [None, "[]", "{"])
+def test_other_results_are_never_overwritten(tmp_path, other):
+    run_study(COINS, tmp_path)
+    run_study(COINS, tmp_path)
+    before = (tmp_path / "results.csv").read_text()
+    if other:
+        (tmp_path / "config.json").write_text(other)
+    with pytest.raises(FileError, match="another study or config"):
+        run_study(COINS, tmp_path, COINS.quick)
+    assert (tmp_path / "results.csv").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"seeds": 0}, "seeds must be"),
+        ({"first_seed": -1}, "first_seed must be"),
+        ({"methods": ("plane",)}, "Did you mean `plain`"),
+        ({"methods": ("plain", "plain")}, "each named once"),
+        ({"methods": ()}, "one or more"),
+    ],
+)
+def test_a_bad_config_is_refused_before_anything_is_written(tmp_path, changes, message):
+    with pytest.raises(CausalRLError, match=message):
+        run_study(COINS, tmp_path / "out", replace(CONFIG, **changes))
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command_passes_its_options_on(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("causal_rl.cli.studies.load_study", lambda name: COINS)
+    main(["study", "coins", "--out", str(tmp_path), "--quick", "--first-seed", "0", "--method", "lifted"])
+    assert pd.read_csv(tmp_path / "results.csv")[["method", "seed"]].values.tolist() == [["lifted", 0]]
+    assert "penny" in capsys.readouterr().out
+
+
+def test_the_command_names_the_nearest_study(tmp_path):
+    with pytest.raises(SystemExit, match="Did you mean `mountain-car`"):
+        main(["study", "mountaincar", "--out", str(tmp_path)])
+
+
+def test_intervals_match_the_tables():
+    assert interval(np.array([1.0] * 8 + [0.0] * 2)) == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
+    assert interval(np.array([2.0, 3.0, 4.0])) == pytest.approx((3, 3 - 4.3027 / 3**0.5, 3 + 4.3027 / 3**0.5), abs=1e-3)
+    assert interval(np.array([0.1, 0.9])) == (0.5, 0, 1)
+
+
+def test_a_seed_counts_once_however_many_rows_it_has():
+    results = pd.DataFrame({"method": "a", "seed": [0, 0, 0, 1, 2], "score": [1, 2, 3, 8, None]})
+    assert over_seeds(results, ["method"], ["score"])[["mean", "seeds"]].values.tolist() == [[5, 2]]
