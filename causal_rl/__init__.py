@@ -19,6 +19,10 @@ from causal_rl.errors import (
     UncompiledWarning,
     Unreachable,
 )
+from causal_rl.imitation.demonstrations import Demonstrations
+from causal_rl.imitation.discovery import discover_mask
+from causal_rl.imitation.reading import read_demonstrations
+from causal_rl.imitation.results import MaskDiscovery
 from causal_rl.interventions.correctness import causal_error
 from causal_rl.interventions.counterfactuals import counterfactual
 from causal_rl.interventions.episodes import Episodes, rollout
@@ -42,11 +46,13 @@ __all__ = [
     "Categorical",
     "CausalMDP",
     "CausalRLError",
+    "Demonstrations",
     "Do",
     "Episodes",
     "Given",
     "ImpossibleEvidence",
     "Marginal",
+    "MaskDiscovery",
     "Mechanism",
     "MechanismError",
     "ModelError",
@@ -65,11 +71,13 @@ __all__ = [
     "Value",
     "causal_error",
     "counterfactual",
+    "discover_mask",
     "distribution",
     "effect",
     "envs",
     "from_arrays",
     "from_gymnasium",
+    "read_demonstrations",
     "realize",
     "rollout",
     "solve",

@@ -221,3 +221,20 @@ def _draw_map(
         axes.plot(route[x], route[y], color=ACCENT, lw=2)
         for place, marker in ((0, "o"), (-1, "*")):
             axes.plot(route[x][place], route[y][place], marker, color="white", mec=ACCENT, ms=8 if place == 0 else 14)
+
+
+def plot_inclusion(history: Mapping[str, np.ndarray], sure: float) -> Figure:
+    """A line for each feature. Up to ten that were ever in doubt are named, and the rest are grey."""
+    figure = _figure(7, 3.8)
+    axes = figure.subplots()
+    axes.axhspan(1 - sure, sure, color="#edf2f7")
+    named = sorted(
+        (name for name, line in history.items() if line.max() > 1 - sure), key=lambda name: -history[name].mean()
+    )[:10]
+    for name in history.keys() - named:
+        axes.plot(history[name], color="#a0aec0", lw=0.8)
+    lines = [axes.plot(history[name], marker="o", ms=3)[0] for name in named]
+    figure.legend(lines, map(_plain, named), loc="outside right upper", frameon=False)
+    axes.set(xlabel="episodes", ylabel="probability of being a cause", ylim=(-0.03, 1.03))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure

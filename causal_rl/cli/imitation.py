@@ -1,0 +1,83 @@
+"""The ``discover`` subcommand."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import gymnasium
+from cyclopts import Parameter
+
+import causal_rl as crl
+from causal_rl import envs
+from causal_rl.cli.arguments import load_model
+from causal_rl.cli.commands import Json, app
+from causal_rl.cli.output import print_json
+from causal_rl.errors import ModelError
+from causal_rl.imitation.results import DiscoveryInterrupted
+
+
+@app.command(sort_key=6)
+def discover(
+    demos: str,
+    /,
+    *,
+    env: str,
+    episodes: int = 30,
+    actions: Annotated[tuple[str, ...], Parameter(name="--action")] = (),
+    features: Annotated[tuple[str, ...], Parameter(name="--feature")] = (),
+    start: Literal["direct", "targeted", "demonstrated"] = "direct",
+    method: Literal["posterior", "de_haan"] = "posterior",
+    seed: int = 0,
+    out: Path | None = None,
+    as_json: Json = False,
+) -> None:
+    """Which features an expert really acts on.
+
+    Parameters
+    ----------
+    demos
+        Demonstrations: a CSV or Parquet table, an `imitation` .npz, or a Minari dataset.
+    env
+        A Gymnasium id, a ready model, or `file.py:name`.
+    episodes
+        How many to spend on trying masks (default 30).
+    actions
+        The action's column, if it has no usual name. May be repeated.
+    features
+        A column to use as a feature. May be repeated; the default is all that are not bookkeeping.
+    start
+        How episodes start (default direct).
+    method
+        `de_haan` is the baseline.
+    seed
+        For the training and the episodes (default 0).
+    out
+        A folder to save the result and its plot in.
+    """
+    demonstrations = crl.read_demonstrations(demos, actions=list(actions) or None, features=list(features) or None)
+    environment = _environment(env)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    try:
+        result = crl.discover_mask(
+            demonstrations, environment, episodes=episodes, seed=seed, start=start, method=method
+        )
+    except (DiscoveryInterrupted, KeyboardInterrupt) as error:
+        if out and hasattr(error, "partial"):
+            error.partial.save(out)
+        raise
+    if out:
+        result.save(out)
+        result.plot().savefig(out / "inclusion.png")
+    if as_json:
+        print_json(inclusion=result.inclusion.to_dict(), mask=result.mask, undetermined=result.undetermined)
+    else:
+        print(f"{result}\n\nKept: {', '.join(result.mask) or 'nothing'}")
+
+
+def _environment(name: str) -> gymnasium.Env | crl.CausalMDP:
+    if ".py" in name or name.replace("-", "_") in envs.MODELS:
+        return load_model(name)
+    try:
+        return gymnasium.make(name)
+    except gymnasium.error.Error as error:
+        raise ModelError(f"--env `{name}` is no ready model, and Gymnasium cannot make it: {error}") from None

@@ -1,0 +1,85 @@
+"""A trained policy in plain NumPy, which is many times faster than torch on one observation at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from causal_rl.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Actions:
+    """An action space as a network sees it: ``counts`` of discrete choices from ``low``, or else reals in a box.
+
+    Reals are learned in units of ``scale`` around ``centre``.
+    """
+
+    counts: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    centre: tuple[float, ...]
+    scale: tuple[float, ...]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, space: spaces.Space, shown: np.ndarray) -> "Actions":
+        shape = tuple(space.shape or ())
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            return cls(tuple(np.ravel(counts).tolist()), tuple(np.ravel(space.start).tolist()), (), (), (), shape)
+        if not isinstance(space, spaces.Box):
+            raise ModelError(f"Actions must be Discrete, MultiDiscrete or Box, not {space}. Wrap the environment.")
+        table = shown.reshape(len(shown), -1)
+        parts = space.low, space.high, table.mean(axis=0), np.where(table.std(axis=0) > 0, table.std(axis=0), 1)
+        low, high, centre, scale = (tuple(np.ravel(part).tolist()) for part in parts)
+        return cls((), low, high, centre, scale, shape)
+
+    @property
+    def outputs(self) -> int:
+        return sum(self.counts) or len(self.low)
+
+    def encode(self, actions: np.ndarray) -> np.ndarray:
+        table = np.reshape(actions, (len(actions), -1))
+        return (
+            (table - self.low).astype(np.int64)
+            if self.counts
+            else ((table - self.centre) / self.scale).astype(np.float32)
+        )
+
+    def decode(self, outputs: np.ndarray) -> Any:
+        """The likeliest action."""
+        if self.counts and not self.shape:
+            return int(outputs.argmax() + self.low[0])
+        if self.counts:
+            chosen = [part.argmax() for part in np.split(outputs, np.cumsum(self.counts)[:-1])]
+            return np.add(chosen, self.low).reshape(self.shape)
+        values = outputs * self.scale + self.centre
+        return np.clip(values, self.low, self.high).astype(np.float32).reshape(self.shape)
+
+    def expected(self, outputs: np.ndarray) -> np.ndarray:
+        """What two policies are compared by: the probability of each choice, or the mean in its own units."""
+        if not self.counts:
+            return outputs
+        odds = [np.exp(part - part.max()) for part in np.split(outputs, np.cumsum(self.counts)[:-1])]
+        return np.concatenate([part / part.sum() for part in odds])
+
+
+@dataclass(frozen=True, eq=False)
+class Actor:
+    """A perceptron over the features at the places ``kept``. It never reads the others."""
+
+    actions: Actions
+    kept: np.ndarray
+    weights: tuple[np.ndarray, ...]
+    biases: tuple[np.ndarray, ...]
+
+    def outputs(self, features: np.ndarray) -> np.ndarray:
+        hidden = features[self.kept]
+        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
+            hidden = np.maximum(hidden @ weight + bias, 0)
+        return hidden @ self.weights[-1] + self.biases[-1]
+
+    def __call__(self, features: Any) -> Any:
+        return self.actions.decode(self.outputs(np.asarray(features, float)))
