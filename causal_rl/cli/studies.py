@@ -37,13 +37,14 @@ def study(
     method
         Run only this one of the study's methods. Repeat it for several.
     """
+    from causal_rl.studies.intervals import readable
     from causal_rl.studies.runner import run_study
 
     chosen = load_study(name)
     asked: dict[str, Any] = {"seeds": seeds, "first_seed": first_seed, "methods": method or None}
     changes = {key: value for key, value in asked.items() if value is not None}
     for title, table in run_study(chosen, out, replace(chosen.quick if quick else chosen.config, **changes)).items():
-        print(f"{title}, with 95% intervals over seeds:")
-        print_table(table.round(3), f"{title}.csv has them all.")
+        print(title)
+        print_table(readable(table), f"{title}.csv has them all.")
         print()
-    print(f"The results, config and figures are in {out}.")
+    print(f"Intervals are 95%, over seeds. The results, config and figures are in {out}.")

@@ -52,7 +52,9 @@ def maps(table: pd.DataFrame, across: str, up: str, panels: str, label: str, col
     for axes, (title, part) in zip(grid, table.groupby(panels, sort=False), strict=True):
         shares = part.pivot_table(index=up, columns=across, values="mean")
         mesh = axes.pcolormesh(shares.columns, shares.index, shares, shading="nearest", vmin=0, vmax=1)
-        axes.set(title=title, xlabel=across, ylabel=up)
+        for (y, x), share in shares.stack().items():
+            axes.text(x, y, f"{share:.2f}", ha="center", va="center", size=8, color="k" if share > 0.6 else "w")
+        axes.set(title=title, xlabel=across, ylabel=up, xticks=shares.columns, yticks=shares.index)
     figure.colorbar(mesh, ax=grid, label=label)
     return figure
 

@@ -30,3 +30,19 @@ def interval(values: np.ndarray) -> tuple[float, float, float]:
     reach = stats.t.ppf(0.975, count - 1) * stats.sem(values)
     low, high = (0, 1) if 0 <= values.min() <= values.max() <= 1 else (-np.inf, np.inf)
     return mean, max(mean - reach, low), min(mean + reach, high)
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """A table from `over_seeds` with a column for each measure, and cells such as "0.85 (0.64, 0.95)"."""
+    if "measure" not in table:
+        return table.round(2)
+    by = list(table.columns[: list(table).index("measure")])
+    cells = table.assign(cell=list(map(_cell, table["mean"], table["low"], table["high"])))
+    wide = cells.pivot_table("cell", by, "measure", aggfunc="first", fill_value="", sort=False)
+    return wide.rename_axis(columns=None).reset_index()
+
+
+def _cell(mean: float, low: float, high: float) -> str:
+    size = np.nanmax(np.abs([mean, low, high]))
+    digits = 2 if size <= 1 else 1 if size < 1000 else 0
+    return f"{mean:.{digits}f}" + ("" if np.isnan(low) else f" ({low:.{digits}f}, {high:.{digits}f})")

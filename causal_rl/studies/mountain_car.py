@@ -109,7 +109,8 @@ def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
         found["discovery"] = over_seeds(last, ["method"], ["right", "position_kept", "return", "seconds"])
     if len(starts):
         kinds = starts.assign(states=starts["informative"].map({1: "informative", 0: "uninformative"}))
-        found["starts"] = over_seeds(kinds, ["method", "states", "start"], ["right", "undetermined", "steps"])
+        measures = ["right", "points_over_direct", "undetermined", "steps"]
+        found["starts"] = over_seeds(_paired(kinds), ["method", "states", "start"], measures)
     return found
 
 
@@ -127,6 +128,14 @@ def figures(results: pd.DataFrame) -> dict[str, Figure]:
         shares = over_seeds(named, ["panel", "position", "velocity"], ["right"])
         found["starts"] = charts.maps(shares, "position", "velocity", "panel", "share right", starts["start"].nunique())
     return found
+
+
+def _paired(starts: pd.DataFrame) -> pd.DataFrame:
+    """Adds each verdict's gain, in percentage points, on the direct one that shares its network and its state."""
+    direct = starts["start"] == "direct"
+    shared = [starts[name] for name in ("method", "seed", "position", "velocity")]
+    gain = starts["right"] - starts["right"].where(direct).groupby(shared).transform("first")
+    return starts.assign(points_over_direct=100 * gain.mask(direct))
 
 
 def _parts(results: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:

@@ -8,7 +8,7 @@ import pytest
 from causal_rl.cli import main
 from causal_rl.errors import CausalRLError, FileError
 from causal_rl.studies import charts
-from causal_rl.studies.intervals import interval, over_seeds
+from causal_rl.studies.intervals import interval, over_seeds, readable
 from causal_rl.studies.runner import Config, Study, run_study
 
 
@@ -98,3 +98,9 @@ def test_intervals_match_the_tables():
 def test_a_seed_counts_once_however_many_rows_it_has():
     results = pd.DataFrame({"method": "a", "seed": [0, 0, 0, 1, 2], "score": [1, 2, 3, 8, None]})
     assert over_seeds(results, ["method"], ["score"])[["mean", "seeds"]].values.tolist() == [[5, 2]]
+
+
+def test_a_readable_table_has_a_column_for_each_measure():
+    results = pd.DataFrame({"method": "a", "seed": range(3), "score": [2, 3, 4], "rare": [0.5, None, None]})
+    table = readable(over_seeds(results, ["method"], ["score", "rare"]))
+    assert table.to_dict("records") == [{"method": "a", "score": "3.0 (0.5, 5.5)", "rare": "0.50"}]

@@ -28,6 +28,9 @@ def test_mountain_car(tmp_path):
     assert set(pd.read_csv(tmp_path / "results.csv")["method"]) == set(study.config.methods)
     blind = starts.query("method == 'de_haan_map' and states == 'uninformative' and start == 'direct'")
     assert blind.set_index("measure")["mean"].to_dict() == {"right": 0, "undetermined": 1, "steps": 4}
+    gains = starts.query("method == 'de_haan_map' and states == 'uninformative' and start == 'demonstrated'")
+    means = gains.set_index("measure")["mean"]
+    assert means["points_over_direct"] == 100 * means["right"]
 
 
 def test_mask_scaling(tmp_path):
