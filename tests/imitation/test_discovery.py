@@ -1,6 +1,5 @@
 import json
 import pickle
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -17,8 +16,6 @@ from causal_rl.imitation.de_haan import LinearEnergy
 from causal_rl.imitation.echoes import echoes
 from causal_rl.imitation.recording import record
 from causal_rl.imitation.results import DiscoveryInterrupted
-
-ROLLOUTS = Path(__file__).parents[3] / "shared" / "data" / "expert_rollouts"
 
 
 class Crossing(gymnasium.Env):
@@ -178,12 +175,21 @@ def test_the_baseline_is_ridge_regression():
     assert search.inclusion == pytest.approx(1 / (1 + np.exp(-Ridge(1).fit(1.0 * masks, returns).coef_ / 10)))
 
 
-@pytest.mark.skipif(not ROLLOUTS.is_dir(), reason="the third-party rollouts are not beside this checkout")
 @pytest.mark.parametrize(
     ("name", "env", "least"), [("cartpole", "CartPole-v1", 400), ("pendulum", "Pendulum-v1", -400)]
 )
-def test_third_party_demonstrations_from_the_command_line(name, env, least, tmp_path, capsys):
-    main(["discover", str(ROLLOUTS / f"{name}_final.npz"), "--env", env, "--out", str(tmp_path), "--json"])
+def test_third_party_demonstrations_from_the_command_line(name, env, least, data, tmp_path, capsys):
+    main(
+        [
+            "discover",
+            str(data / "expert_rollouts" / f"{name}_final.npz"),
+            "--env",
+            env,
+            "--out",
+            str(tmp_path),
+            "--json",
+        ]
+    )
     result = crl.MaskDiscovery.load(tmp_path)
     assert json.loads(capsys.readouterr().out)["mask"] == result.mask
     assert mean_return(gymnasium.make(env), result.policy, 10) > least
