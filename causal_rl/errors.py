@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from typing import Any, get_args
 
 
 class CausalRLError(ValueError):
@@ -67,3 +68,9 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(name).lower(), known, n=1):
         return f"Did you mean `{close[0]}`?"
     return f"The choices are {listing(known)}." if known else "There are none to choose from."
+
+
+def require_choice(value: object, name: str, choices: Any) -> None:
+    """Refuse a ``value`` that the ``Literal`` type ``choices`` does not list."""
+    if value not in get_args(choices):
+        raise QueryError(f"{name} must be one of {', '.join(map(repr, get_args(choices)))}, not {value!r}.")

@@ -1,21 +1,22 @@
 """What mask discovery found, and its stored form."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from causal_rl.errors import CausalRLError, FileError
+from causal_rl.errors import CausalRLError
 from causal_rl.imitation.actors import Actions, Actor
 from causal_rl.imitation.policies import MaskedPolicy, View
+from causal_rl.storage import Format
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-FORMAT, VERSION = "causal_rl mask discovery", 1
+FORMAT = Format("discovery", 1)
+ARRAYS = ("history", "masks", "trials", "draws")
 SURE = 0.9
 TRIAL_COLUMNS = ("return", "steps", "seconds")
 
@@ -85,54 +86,24 @@ class MaskDiscovery:
         return plot_inclusion(dict(zip(self.features, self._history.T, strict=True)), SURE)
 
     def save(self, folder: str | Path) -> None:
-        """Write ``discovery.json`` and ``arrays.safetensors``. Nothing is replaced until both are written."""
-        from safetensors.numpy import save
-
-        actor, view, folder = self.policy.actor, self.policy.view, Path(folder)
-        arrays = {name: getattr(self, f"_{name}") for name in ("history", "masks", "trials", "draws")} | {
-            "kept": actor.kept
-        }
+        """Write ``discovery.json`` and the safetensors file that it names."""
+        actor = self.policy.actor
+        arrays = {name: getattr(self, f"_{name}") for name in ARRAYS} | {"kept": actor.kept}
         for layer, pair in enumerate(zip(actor.weights, actor.biases, strict=True)):
             arrays[f"weight{layer}"], arrays[f"bias{layer}"] = pair
-        about = {"format": FORMAT, "version": VERSION, "method": self.method, "features": self.features}
-        about |= {"actions": asdict(actor.actions), "view": asdict(view), "layers": len(actor.weights)}
-        contents = {
-            "arrays.safetensors": save({name: np.ascontiguousarray(array) for name, array in arrays.items()}),
-            "discovery.json": json.dumps(about, indent=1).encode(),
-        }
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in contents.items():
-            (folder / f"{name}.part").write_bytes(content)
-        for name in contents:
-            (folder / f"{name}.part").replace(folder / name)
+        about = {"method": self.method, "features": self.features, "layers": len(actor.weights)}
+        FORMAT.save(folder, about | {"actions": asdict(actor.actions), "view": asdict(self.policy.view)}, arrays)
 
     @classmethod
     def load(cls, folder: str | Path) -> "MaskDiscovery":
-        from safetensors import SafetensorError
-        from safetensors.numpy import load
-
-        folder = Path(folder)
-        try:
-            about = json.loads((folder / "discovery.json").read_bytes())
-            if (about["format"], about["version"]) != (FORMAT, VERSION):
-                raise FileError(
-                    f"{folder} has version {about['version']} of `{about['format']}`. Upgrade causal_rl to read it."
-                )
-            arrays = load((folder / "arrays.safetensors").read_bytes())
+        with FORMAT.reading(folder) as (about, arrays):
             weights, biases = (
                 tuple(arrays[f"{part}{layer}"] for layer in range(about["layers"])) for part in ("weight", "bias")
             )
-            actor = Actor(
-                Actions(**{name: tuple(part) for name, part in about["actions"].items()}),
-                arrays["kept"],
-                weights,
-                biases,
-            )
-            policy = MaskedPolicy(View(about["view"]["layout"], tuple(about["view"]["order"])), actor)
-            stored = (arrays[name] for name in ("history", "masks", "trials", "draws"))
-            return cls(policy, tuple(about["features"]), about["method"], *stored)
-        except (OSError, KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError, SafetensorError) as error:
-            raise FileError(f"{folder} does not hold a whole saved discovery ({error!r}). Save it again.") from None
+            actions = Actions(**{name: tuple(part) for name, part in about["actions"].items()})
+            view = View(about["view"]["layout"], tuple(about["view"]["order"]))
+            policy = MaskedPolicy(view, Actor(actions, arrays["kept"], weights, biases))
+            return cls(policy, tuple(about["features"]), about["method"], *(arrays[name] for name in ARRAYS))
 
     def _where(self, flags: np.ndarray) -> list[str]:
         return [name for name, flag in zip(self.features, flags, strict=True) if flag]

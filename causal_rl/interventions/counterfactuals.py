@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from causal_rl.engine.simulation.recording import record_episodes
 from causal_rl.engine.simulation.weighting import Unsolvable
 from causal_rl.engine.threads import thread_count
 from causal_rl.engine.twins import OVER, Span, Twin, factual
-from causal_rl.errors import ImpossibleEvidence, QueryError, suggestion
+from causal_rl.errors import ImpossibleEvidence, QueryError, require_choice, suggestion
 from causal_rl.interventions.episodes import unused
 from causal_rl.interventions.logs import Log
 from causal_rl.interventions.questions import EPISODES, Method, Question
@@ -134,8 +134,7 @@ def counterfactual(
     ``noise`` says how a `Categorical` turns its noise into a value. Both choices give the same laws under any
     intervention, so no data can tell them apart, but their counterfactuals differ.
     """
-    if noise not in get_args(Noise):
-        raise QueryError(f"noise must be one of {', '.join(map(repr, get_args(Noise)))}, not {noise!r}.")
+    require_choice(noise, "noise", Noise)
     if (slack := as_number(tolerance)) is None or not 0 <= slack < np.inf:
         raise QueryError(f"tolerance must be a number, and not negative, not {tolerance!r}.")
     changed, number = Question.of(model, policy, do, None, horizon, discount), as_seed(seed)

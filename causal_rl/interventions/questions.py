@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar
 
 from causal_rl.engine.exact.transitions import MOST_CASES, MOST_CASES_BY_DEFAULT, Budget
 from causal_rl.engine.simulation.runner import as_engine
 from causal_rl.engine.simulation.swarm import Plan
 from causal_rl.engine.threads import thread_count
-from causal_rl.errors import NotEnumerable, QueryError
+from causal_rl.errors import NotEnumerable, QueryError, require_choice
 from causal_rl.scm.domains import as_count, as_discount
 from causal_rl.scm.evidence import Evidence
 from causal_rl.scm.model import CausalMDP, require_model
@@ -49,8 +49,7 @@ class Question:
 
 
 def answer(method: Method, threads: int | None, exactly: Callable[[Budget], T], by_simulation: Callable[[int], T]) -> T:
-    if method not in get_args(Method):
-        raise QueryError(f"method must be one of {', '.join(map(repr, get_args(Method)))}, not {method!r}.")
+    require_choice(method, "method", Method)
     count = thread_count(threads)
     if method != "simulate":
         try:

@@ -8,7 +8,19 @@ from causal_rl.errors import QueryError, suggestion
 if TYPE_CHECKING:
     from causal_rl.studies.runner import Study
 
-STUDIES = ("mountain-car", "mask-scaling")
+STUDIES = (
+    "mountain-car",
+    "mask-scaling",
+    "two-goals",
+    "one-goal",
+    "hard-mdp",
+    "linear-coverage",
+    "information-gain",
+    "noisy-goals",
+    "traffic",
+    "levels",
+    "procgen",
+)
 
 
 def load_study(name: str) -> "Study":

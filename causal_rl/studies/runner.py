@@ -15,6 +15,7 @@ from causal_rl.errors import FileError, QueryError, suggestion
 from causal_rl.plots import Figure
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count
+from causal_rl.storage import write_whole
 
 FORMAT = 1
 LIBRARIES = ("causal-rl", "gymnasium", "numba", "numpy", "pandas", "pyro-ppl", "scipy", "torch")
@@ -60,7 +61,7 @@ def run_study(study: Study[Settings], out: str | Path, config: Settings | None =
     with progress(study.name, len(config.runs())) as advance:
         for method, seed in config.runs():
             rows += [{"method": method, "seed": seed} | row for row in study.run(config, method, seed)]
-            _write(out / "results.csv", pd.DataFrame(rows).to_csv(index=False))
+            write_whole(out / "results.csv", pd.DataFrame(rows).to_csv(index=False).encode())
             advance(1)
     return summarise(study, out)
 
@@ -70,7 +71,7 @@ def summarise(study: Study, out: str | Path) -> Mapping[str, pd.DataFrame]:
     results = pd.read_csv(Path(out, "results.csv"))
     tables = study.tables(results)
     for name, table in tables.items():
-        _write(Path(out, f"{name}.csv"), table.to_csv(index=False))
+        write_whole(Path(out, f"{name}.csv"), table.to_csv(index=False).encode())
     for name, figure in study.figures(results).items():
         figure.savefig(Path(out, f"{name}.png"))
     return tables
@@ -94,7 +95,7 @@ def _claim(out: Path, name: str, config: Config) -> None:
         raise FileError(f"{out} holds the results of another study or config. Pick another folder, or empty it.")
     out.mkdir(parents=True, exist_ok=True)
     versions = {"python": platform.python_version()} | {library: version(library) for library in LIBRARIES}
-    _write(path, json.dumps(wanted | {"versions": versions}, indent=2) + "\n")
+    write_whole(path, json.dumps(wanted | {"versions": versions}, indent=2).encode())
 
 
 def _records(path: Path, wanted: Row) -> bool:
@@ -103,10 +104,3 @@ def _records(path: Path, wanted: Row) -> bool:
     except (FileNotFoundError, ValueError):
         return False
     return isinstance(found, dict) and all(found.get(key) == value for key, value in wanted.items())
-
-
-def _write(path: Path, text: str) -> None:
-    """A reader sees the old file or the new, and never part of one."""
-    draft = path.with_name(f".{path.name}.part")
-    draft.write_text(text, encoding="utf-8", newline="")
-    draft.replace(path)

@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from causal_rl.engine.columns import Columns, Evaluator, take
 from causal_rl.engine.simulation import source as layout
 from causal_rl.engine.simulation.lowering import lower
 from causal_rl.engine.simulation.shortcuts import shortened
-from causal_rl.errors import QueryError
+from causal_rl.errors import require_choice
 from causal_rl.scm.programs import Program
 
 Engine = Literal["auto", "compiled", "numpy", "python"]
@@ -46,8 +46,7 @@ class Advanced:
 
 
 def as_engine(engine: str) -> Engine:
-    if engine not in get_args(Engine):
-        raise QueryError(f"engine must be one of {', '.join(map(repr, get_args(Engine)))}, not {engine!r}.")
+    require_choice(engine, "engine", Engine)
     return engine  # type: ignore[return-value]
 
 
