@@ -1,0 +1,33 @@
+"""Checks on the numbers that posteriors and estimators are fed."""
+
+from typing import Any
+
+import numpy as np
+
+from causal_rl.errors import QueryError
+from causal_rl.scm.domains import as_number
+
+
+def finite(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise QueryError(f"`{name}` must be an array of numbers, with rows of one length.") from None
+    if not (good := np.isfinite(array)).all():
+        place = f" at index {', '.join(map(str, np.argwhere(~good)[0]))}" if array.ndim else ""
+        raise QueryError(f"`{name}` holds {array[~good][0]}{place}. Give finite numbers only.")
+    return array
+
+
+def indices(values: Any, name: str, size: int) -> np.ndarray:
+    array = finite(values, name)
+    if (wrong := (array < 0) | (array >= size) | (array % 1 != 0)).any():
+        raise QueryError(f"`{name}` holds {array[wrong][0]:g}. Give whole numbers from 0 to {size - 1}.")
+    return array.astype(np.int64)
+
+
+def as_level(level: object) -> float:
+    number = as_number(level)
+    if number is None or not 0 < number < 1:
+        raise QueryError(f"level must lie strictly between 0 and 1, as 0.95 does, not {level!r}.")
+    return float(number)
