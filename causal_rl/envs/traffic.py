@@ -1,0 +1,85 @@
+"""``causal_rl/Traffic-v0``: the model of `crossing`, seen through MiniGrid."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from minigrid.core.grid import Grid
+from minigrid.core.mission import MissionSpace
+from minigrid.core.world_object import Ball, Floor, Goal, Wall
+from minigrid.minigrid_env import MiniGridEnv
+
+from causal_rl.bridges.environment import CausalEnv
+from causal_rl.envs.crossing import CARS, CROSSING, GOAL, Start, traffic
+
+LANE, EAST = 1, 0
+
+
+def _mission() -> str:
+    return "drive to the goal, and stop at a red light"
+
+
+class TrafficEnv(MiniGridEnv):
+    """The actions are 0, to wait, and 1, to drive forward. Cars are blue balls, and yellow while they brake.
+
+    ``model`` holds the rules and takes every step, so its Q* is this environment's. ``reset(options={"do": ...})``
+    intervenes on an episode. Other settings are MiniGrid's.
+    """
+
+    def __init__(
+        self,
+        start: Start = "training",
+        switch: float = 0.1,
+        hesitation: float = 0.3,
+        max_steps: int | None = None,
+        **settings: Any,
+    ) -> None:
+        self.model = traffic(start, switch=switch, hesitation=hesitation)
+        self._rules = CausalEnv(self.model, max_steps)
+        settings = {"see_through_walls": True, "highlight": False} | settings
+        super().__init__(MissionSpace(_mission), width=GOAL + 3, height=3, max_steps=self._rules.time_limit, **settings)
+        self.action_space, self.reward_range = self._rules.action_space, (-1, 1)
+
+    @property
+    def state(self) -> Mapping[str, Any]:
+        """The present value of each of the model's state variables."""
+        return self._rules.state
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._rules.reset(seed=seed, options=options)
+        return super().reset(seed=seed)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """``info`` says whether the step ``ran_light`` or ``crashed``."""
+        _, reward, terminated, truncated, _ = self._rules.step(action)
+        self.step_count += 1
+        self._lay_out(**self.state)
+        if self.render_mode == "human":
+            self.render()
+        happened = self._rules.last_step
+        info = {name: bool(happened[name]) for name in ("ran_light", "crashed")}
+        return self.gen_obs(), float(reward), terminated, truncated, info
+
+    def observation_at(self, state: Mapping[str, int]) -> dict[str, Any]:
+        """What the agent would see in ``state``. A running episode is left as it is."""
+        shown = self.grid, self.agent_pos, self.agent_dir
+        try:
+            self._lay_out(**state)
+            return self.gen_obs()
+        finally:
+            self.grid, self.agent_pos, self.agent_dir = shown
+
+    def _gen_grid(self, width: int, height: int) -> None:
+        self._lay_out(**self.state)
+
+    def _lay_out(self, position: int, red: int, leading: int, gap: int, braking: int) -> None:
+        """The crossing's posts show the light too, since a car can cover the square itself."""
+        self.grid, light = Grid(self.width, self.height), "red" if red else "green"
+        self.grid.wall_rect(0, 0, self.width, self.height)
+        self.grid.vert_wall(CROSSING + 1, 0, self.height, lambda: Wall(light))
+        road = {CROSSING: Floor(light), GOAL: Goal()}
+        for distance in range(gap + 1, gap + 1 + CARS):
+            if 0 <= (cell := position - distance if leading else position + distance) < GOAL:
+                road[cell] = Ball("yellow" if braking else "blue")
+        for cell, item in road.items():
+            self.grid.set(cell + 1, LANE, item)
+        self.agent_pos, self.agent_dir = (position + 1, LANE), EAST
