@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from causal_rl.engine.noise import as_seed
 from causal_rl.errors import QueryError
-from causal_rl.exploration.posterior_inputs import as_level, finite, indices
+from causal_rl.exploration.posterior_inputs import finite, indices
 from causal_rl.exploration.posterior_laws import Belief, Returns, conjugate
+from causal_rl.exploration.posterior_tables import QTables
 from causal_rl.scm.domains import as_count, as_discount
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from causal_rl.exploration.posterior_shared import SharedPosterior
 
 SETTINGS = ("prior_mean", "prior_sd", "noise_sd", "noise_guess")
 
 
-class QPosterior:
+class QPosterior(QTables):
     """A posterior over the value of taking each action in each state, and then following one executor.
 
     It describes the executor whose returns it was fed. That is Q* only if the executor is ``optimal``, which is the
@@ -51,6 +51,10 @@ class QPosterior:
         self._settings = {name: _setting(name, value, self.shape) for name, value in given if value is not None}
         self._returns = Returns(np.zeros(self.shape, np.int64), np.zeros(self.shape), np.zeros(self.shape))
         self.executor, self.optimal, self.bootstrapped = str(executor), bool(optimal), 0
+
+    @property
+    def name(self) -> str:
+        return "Q*" if self.optimal else f"Q of {self.executor}"
 
     def update(self, states: ArrayLike, actions: ArrayLike, returns: ArrayLike) -> None:
         """Condition on one return or a batch. Each is from its pair onwards, and a pair may come more than once."""
@@ -90,52 +94,25 @@ class QPosterior:
         self.bootstrapped += 0 if terminated else len(firsts)
         return len(firsts)
 
-    @property
-    def counts(self) -> np.ndarray:
-        return self._returns.count.copy()
+    def model(self) -> None:
+        """The Pyro model that this posterior solves. Its site ``q`` holds the observed pairs, in row order.
 
-    @property
-    def unobserved(self) -> np.ndarray:
-        """True for each pair that has no return."""
-        return self._returns.count == 0
-
-    @property
-    def mean(self) -> np.ndarray:
-        return self._belief().centre
-
-    @property
-    def sd(self) -> np.ndarray:
-        return self._belief().sd
-
-    def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of each pair's central credible interval."""
-        belief = self._belief()
-        centre, reach = np.nan_to_num(belief.centre), belief.reach(as_level(level))
-        return centre - reach, centre + reach
-
-    def sample(self, draws: int = 1, *, seed: int | None = 0) -> np.ndarray:
-        """Whole tables drawn from the posterior, as ``[draw, state, action]``."""
-        return self._belief().sample(as_count(draws, "draws"), np.random.default_rng(as_seed(seed) % 2**64))
-
-    def entropy(self) -> np.ndarray:
-        """Each pair's differential entropy, in nats. Target-then-execute goes where it is greatest."""
-        return self._belief().entropy()
-
-    def information_gain(self) -> np.ndarray:
-        """Expected entropy drop, in nats, from one more return: ½ log(1 + σ² / σ_r²) if the noise σ_r is known.
-
-        It ranks pairs as `entropy` does only while every pair has the same noise.
+        Where the noise is learned, the site ``precision`` holds each one's 1/σ².
         """
-        return self._belief().information_gain()
+        from causal_rl.exploration.posterior_model import separate_pairs
 
-    def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
-        """A row for each pair."""
-        import pandas as pd
+        *prior, known = self._prior()
+        tables = (*vars(self._returns).values(), *prior)
+        separate_pairs([np.broadcast_to(table, self.shape)[~self.unobserved] for table in tables], known)
 
-        (state, action), (low, high) = np.indices(self.shape), self.interval(level)
-        columns = {"state": state, "action": action, "returns": self.counts, "mean": self.mean, "sd": self.sd}
-        columns |= {"low": low, "high": high, "information_gain": self.information_gain()}
-        return pd.DataFrame({name: column.ravel() for name, column in columns.items()})
+    def share(self, features: ArrayLike, *, seed: int | None = 0) -> "SharedPosterior":
+        """The posterior in which Q is linear in ``features``, ``[state, action, feature]``, but for a deviation.
+
+        That takes the place of this posterior's prior. It is a snapshot: call it again after more returns.
+        """
+        from causal_rl.exploration.posterior_shared import SharedPosterior
+
+        return SharedPosterior(self._returns, self._belief(), features, self.name, seed)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Everything that `from_arrays` needs, as numeric arrays that safetensors can hold."""
@@ -157,7 +134,7 @@ class QPosterior:
         count = self._returns.count
         bootstrapped = f", {self.bootstrapped:,} bootstrapped" if self.bootstrapped else ""
         return (
-            f"QPosterior({'Q*' if self.optimal else f'Q of {self.executor}'}: {count.sum():,} returns{bootstrapped}, "
+            f"QPosterior({self.name}: {count.sum():,} returns{bootstrapped}, "
             f"on {np.count_nonzero(count):,} of {count.size:,} pairs; "
             f"noise {'known' if 'noise_sd' in self._settings else 'learned'})"
         )

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from causal_rl.engine.noise import as_seed
 from causal_rl.errors import QueryError
 from causal_rl.scm.domains import as_number
 
@@ -31,3 +32,7 @@ def as_level(level: object) -> float:
     if number is None or not 0 < number < 1:
         raise QueryError(f"level must lie strictly between 0 and 1, as 0.95 does, not {level!r}.")
     return float(number)
+
+
+def generator_from(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(as_seed(seed) % 2**64)

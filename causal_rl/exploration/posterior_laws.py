@@ -31,11 +31,11 @@ class Returns:
         self.count.flat[places] += added
 
     def pooled_noise(self) -> float:
-        """The sd of returns within pairs, with their range between pairs as one more sample, so that it is never 0."""
+        """The sd of returns within pairs, with their spread between pairs as one more sample, so that it is never 0."""
         averages = self.average[self.count > 0]
         if not len(averages):
             return 1.0
-        scale = np.ptp(averages) or (0.0 if self.squares.any() else abs(averages[0]) or 1.0)
+        scale = (averages - averages[0]).std() or (0.0 if self.squares.any() else abs(averages[0]) or 1.0)
         return float(np.sqrt((self.squares.sum() + scale**2) / (self.count.sum() - len(averages) + (scale > 0))))
 
 
