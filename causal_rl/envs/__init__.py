@@ -10,6 +10,7 @@ from causal_rl.envs.car import mountain_car, swing
 from causal_rl.envs.confounders import LeakedAction, NoiseFeatures, PreviousActions, Shuffled
 from causal_rl.envs.grids import gridworld, one_goal, sutton_barto, two_goals
 from causal_rl.envs.inventory import restock, shop
+from causal_rl.envs.maze import hard_mdp
 from causal_rl.scm.model import CausalMDP
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "PreviousActions",
     "Shuffled",
     "gridworld",
+    "hard_mdp",
     "mountain_car",
     "one_goal",
     "restock",
@@ -28,7 +30,7 @@ __all__ = [
 ]
 
 MODELS: dict[str, Callable[..., CausalMDP]] = {
-    make.__name__: make for make in (shop, gridworld, two_goals, one_goal, sutton_barto, mountain_car)
+    make.__name__: make for make in (shop, gridworld, two_goals, one_goal, sutton_barto, hard_mdp, mountain_car)
 }
 POLICIES: dict[str, Callable[..., int]] = {"restock": restock, "swing": swing}
 
@@ -42,3 +44,4 @@ for _name in MODELS:
     gymnasium.register(
         f"causal_rl/{_name.title().replace('_', '')}-v0", f"{__name__}:_environment", kwargs={"model": _name}
     )
+gymnasium.register("causal_rl/Traffic-v0", "causal_rl.envs.traffic:TrafficEnv")

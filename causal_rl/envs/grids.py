@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from causal_rl.errors import ModelError
-from causal_rl.scm.distributions import Categorical
+from causal_rl.scm.distributions import Categorical, Normal
 from causal_rl.scm.domains import as_count
 from causal_rl.scm.model import CausalMDP
 
@@ -31,6 +31,7 @@ def gridworld(
     walls: Iterable[Cell] = (),
     slip: float = 0.0,
     goal_reward: float = 1.0,
+    goal_noise: float = 0.0,
     step_reward: float = 0.0,
     discount: float = 0.99,
     time_limit: int | None = 128,
@@ -38,6 +39,7 @@ def gridworld(
     """Entering a goal, by default the bottom right corner, ends the episode, and a start on one earns nothing.
 
     With probability ``slip`` a move veers to one side or the other. A move into a wall or off the edge stays put.
+    ``goal_noise`` is the standard deviation of Gaussian noise on a goal's reward.
     """
     shape = rows, cols = as_count(rows, "rows", 1), as_count(rows if cols is None else cols, "cols", 1)
     goal, wall = (
@@ -46,6 +48,8 @@ def gridworld(
     )
     if not 0 <= slip <= 1 or (wall & (goal | _marked([start], shape, "start"))).any():
         raise ModelError("`slip` must lie between 0 and 1, and neither the start nor a goal can be a wall.")
+    if not 0 <= goal_noise < np.inf:
+        raise ModelError(f"`goal_noise` is a standard deviation, so it must be 0 or more, not {goal_noise!r}.")
     step = {
         "veer": Categorical([slip / 2, 1 - slip, slip / 2], start=-1),
         "heading": lambda move, veer: (move + veer) % 4,
@@ -62,6 +66,8 @@ def gridworld(
     }
     if not wall.any():
         step["blocked"] = lambda at_goal: at_goal
+    if goal_noise:
+        step["reward"] = Normal(step["reward"], lambda at_goal, terminated: goal_noise * (1 - at_goal) * terminated)
     return CausalMDP(
         state={"row": Discrete(rows), "col": Discrete(cols)},
         action={"move": Discrete(4)},
@@ -87,9 +93,9 @@ def _marked(cells: Iterable[Cell], shape: Cell, role: str) -> np.ndarray:
     return marks
 
 
-def two_goals() -> CausalMDP:
+def two_goals(*, slip: float = 0.0, goal_noise: float = 0.0) -> CausalMDP:
     """Lyle et al.'s Figure 4. One goal is a step nearer the start, so an agent can succeed and never see the other."""
-    return gridworld(15, goals=[(0, 13), (14, 0)])
+    return gridworld(15, goals=[(0, 13), (14, 0)], slip=slip, goal_noise=goal_noise)
 
 
 def one_goal() -> CausalMDP:
