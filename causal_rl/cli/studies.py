@@ -21,6 +21,7 @@ def study(
     seeds: int | None = None,
     first_seed: int | None = None,
     method: tuple[str, ...] = (),
+    settings: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
 ) -> None:
     """Run an experiment, and write its results, config and figures.
 
@@ -36,14 +37,18 @@ def study(
         Where they start (default 1000). Tune on those below.
     method
         Run only this one of the study's methods. Repeat it for several.
+    settings
+        Another value for a field of the config: `steps=1e6`, `games=maze,heist`, `ppo.epochs=4`. May be repeated.
     """
     from causal_rl.studies.intervals import readable
+    from causal_rl.studies.overrides import with_settings
     from causal_rl.studies.runner import run_study
 
     chosen = load_study(name)
     asked: dict[str, Any] = {"seeds": seeds, "first_seed": first_seed, "methods": method or None}
     changes = {key: value for key, value in asked.items() if value is not None}
-    for title, table in run_study(chosen, out, replace(chosen.quick if quick else chosen.config, **changes)).items():
+    config = replace(with_settings(chosen.quick if quick else chosen.config, settings), **changes)
+    for title, table in run_study(chosen, out, config).items():
         print(title)
         print_table(readable(table), f"{title}.csv has them all.")
         print()

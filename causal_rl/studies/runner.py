@@ -4,8 +4,9 @@ import itertools
 import json
 import platform
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +20,7 @@ from causal_rl.storage import write_whole
 
 FORMAT = 1
 LIBRARIES = ("causal-rl", "gymnasium", "numba", "numpy", "pandas", "pyro-ppl", "scipy", "torch")
+LIBRARIES += ("envpool", "minigrid")
 
 Row = dict[str, Any]
 
@@ -42,7 +44,10 @@ Settings = TypeVar("Settings", bound=Config)
 
 @dataclass(frozen=True)
 class Study(Generic[Settings]):
-    """``run`` gives the rows of one method and seed. Timings aside, they depend on its arguments alone."""
+    """``run`` gives the rows of one method and seed. Timings aside, they depend on its arguments alone.
+
+    A study with long runs also has ``resumable``, which gives the same rows and keeps checkpoints in a folder.
+    """
 
     name: str
     config: Settings
@@ -50,6 +55,7 @@ class Study(Generic[Settings]):
     run: Callable[[Settings, str, int], list[Row]]
     tables: Callable[[pd.DataFrame], Mapping[str, pd.DataFrame]]
     figures: Callable[[pd.DataFrame], Mapping[str, Figure]]
+    resumable: Callable[[Settings, str, int, Path], list[Row]] | None = None
 
 
 def run_study(study: Study[Settings], out: str | Path, config: Settings | None = None) -> Mapping[str, pd.DataFrame]:
@@ -60,7 +66,11 @@ def run_study(study: Study[Settings], out: str | Path, config: Settings | None =
     rows: list[Row] = []
     with progress(study.name, len(config.runs())) as advance:
         for method, seed in config.runs():
-            rows += [{"method": method, "seed": seed} | row for row in study.run(config, method, seed)]
+            folder = out / "checkpoints" / f"{method}-{seed}"
+            found = (
+                study.resumable(config, method, seed, folder) if study.resumable else study.run(config, method, seed)
+            )
+            rows += [{"method": method, "seed": seed} | row for row in found]
             write_whole(out / "results.csv", pd.DataFrame(rows).to_csv(index=False).encode())
             advance(1)
     return summarise(study, out)
@@ -94,7 +104,10 @@ def _claim(out: Path, name: str, config: Config) -> None:
     if (path.exists() or (out / "results.csv").exists()) and not _records(path, wanted):
         raise FileError(f"{out} holds the results of another study or config. Pick another folder, or empty it.")
     out.mkdir(parents=True, exist_ok=True)
-    versions = {"python": platform.python_version()} | {library: version(library) for library in LIBRARIES}
+    versions = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[library] = version(library)
     write_whole(path, json.dumps(wanted | {"versions": versions}, indent=2).encode())
 
 
