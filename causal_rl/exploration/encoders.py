@@ -74,7 +74,7 @@ class Pixels(nn.Module):
     """From bytes to numbers between 0 and 1, in torch's order of axes. The memory keeps its order."""
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return images.float().mul_(1 / 255).permute(0, 3, 1, 2)
+        return images.to(_precision(images)).mul_(1 / 255).permute(0, 3, 1, 2)
 
 
 class Flat(nn.Module):
@@ -108,7 +108,7 @@ class OneHot(nn.Module):
 
     def forward(self, codes: torch.Tensor) -> torch.Tensor:
         places = codes.reshape(len(codes), -1) + self.offsets
-        return torch.zeros(len(codes), self.width, device=codes.device).scatter_(1, places, 1.0)
+        return codes.new_zeros(len(codes), self.width, dtype=_precision(codes)).scatter_(1, places, 1.0)
 
 
 class Scaled(nn.Module):
@@ -120,6 +120,12 @@ class Scaled(nn.Module):
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         return observations.reshape(len(observations), -1).float() / self.scale
+
+
+def _precision(inputs: torch.Tensor) -> torch.dtype:
+    """The type that the next layer computes in. Starting in it saves a pass over the inputs."""
+    device = inputs.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
 
 
 def _perceptron(space: Box, generator: torch.Generator, width: int = 64) -> tuple[nn.Module, int]:

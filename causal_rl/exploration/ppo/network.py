@@ -1,0 +1,41 @@
+"""A policy and an ensemble of value heads, on one encoder."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from causal_rl.exploration.encoders import Dense
+
+POLICY_GAIN = 0.01
+"""Small, so that the first policy is nearly uniform."""
+
+
+class ActorCritic(nn.Module):
+    def __init__(
+        self, encoder: nn.Module, features: int, actions: int, heads: int, bfloat16: bool, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.encoder, self.bfloat16 = encoder, bfloat16
+        self.policy = Dense(features, actions, generator, POLICY_GAIN)
+        self.values = Dense(features, heads, generator, gain=1)
+
+    @property
+    def device(self) -> torch.device:
+        return self.policy.weight.device
+
+    def forward(self, observations: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Log probabilities as ``[row, action]``, and values as ``[row, head]``."""
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+            features = self.encoder(observations).float()
+        return self.policy(features).log_softmax(dim=1), self.values(features)
+
+    @torch.inference_mode()
+    def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`forward`, from arrays to arrays."""
+        log_probabilities, values = self(torch.as_tensor(observations, device=self.device))
+        return log_probabilities.cpu().numpy(), values.cpu().numpy()
+
+
+def draw_actions(log_probabilities: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """One for each row, by the Gumbel-max trick."""
+    return (log_probabilities + random.gumbel(size=log_probabilities.shape)).argmax(axis=1)

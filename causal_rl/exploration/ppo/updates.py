@@ -1,0 +1,75 @@
+"""PPO's loss, and the gradient steps on one rollout."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from causal_rl.errors import NotConverged
+from causal_rl.exploration.ppo.network import ActorCritic
+from causal_rl.exploration.ppo.rollouts import Rollout
+from causal_rl.exploration.ppo.settings import Settings
+
+CHUNK_BYTES = 400_000
+"""A CPU takes a minibatch in chunks with this many bytes of observations, so that its activations stay in the cache."""
+LEAST_CHUNK = 32
+TERMS = ("policy_loss", "value_loss", "entropy")
+
+
+class Batch(NamedTuple):
+    """``weights`` is ``[row, head]``: how much each value head learns from each row."""
+
+    observations: torch.Tensor
+    actions: torch.Tensor
+    log_probabilities: torch.Tensor
+    advantages: torch.Tensor
+    returns: torch.Tensor
+    weights: torch.Tensor
+
+
+def loss_terms(log_probabilities: torch.Tensor, values: torch.Tensor, batch: Batch, clip: float) -> torch.Tensor:
+    """Summed over rows: −min(ratio × A, clipped ratio × A), the heads' mean squared error, and the entropy."""
+    ratio = (log_probabilities.gather(1, batch.actions[:, None])[:, 0] - batch.log_probabilities).exp()
+    surrogate = torch.minimum(ratio * batch.advantages, ratio.clamp(1 - clip, 1 + clip) * batch.advantages)
+    error = batch.weights * (values - batch.returns[:, None]).square()
+    entropy = -(log_probabilities.exp() * log_probabilities).sum()
+    return torch.stack([-surrogate.sum(), error.sum() / values.shape[1], entropy])
+
+
+def as_batch(
+    rollout: Rollout, advantages: np.ndarray, heads: int, random: np.random.Generator, device: torch.device
+) -> Batch:
+    """Advantages are standardised over the rollout. Each head gets its own Bayesian bootstrap of the rows."""
+    shape = (*advantages.shape, heads)
+    weights = random.standard_exponential(shape, np.float32) if heads > 1 else np.ones(shape)
+    standard = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    numbers = (rollout.log_probabilities, standard, advantages + rollout.values, weights)
+    arrays = (rollout.observations, rollout.actions, *(array.astype(np.float32) for array in numbers))
+    return Batch(*(torch.as_tensor(array, device=device).flatten(0, 1) for array in arrays))
+
+
+def improve(
+    network: ActorCritic,
+    optimiser: torch.optim.Optimizer,
+    batch: Batch,
+    settings: Settings,
+    random: np.random.Generator,
+) -> dict[str, float]:
+    """Take every epoch's steps, and return the mean of each term. No step is taken on a loss that is not finite."""
+    device, size = network.device, len(batch.actions)
+    chunk = max(LEAST_CHUNK, CHUNK_BYTES // batch.observations[0].nbytes) if device.type == "cpu" else size
+    weights = torch.tensor([1, settings.value_weight, -settings.entropy_weight], device=device)
+    parameters, totals = list(network.parameters()), torch.zeros(len(TERMS), device=device)
+    for _ in range(settings.epochs):
+        for rows in torch.as_tensor(random.permutation(size), device=device).tensor_split(settings.minibatches):
+            optimiser.zero_grad()
+            for some in rows.split(chunk):
+                part = Batch(*(column.index_select(0, some) for column in batch))
+                terms = loss_terms(*network(part.observations), part, settings.clip) / len(rows)
+                (weights @ terms).backward()
+                totals += terms.detach()
+            norm = torch.nn.utils.clip_grad_norm_(parameters, settings.gradient_norm, foreach=True)
+            if not (norm + totals.sum()).isfinite():
+                raise NotConverged("The loss or its gradient is not finite.")
+            optimiser.step()
+    return dict(zip(TERMS, (totals / (settings.epochs * settings.minibatches)).tolist(), strict=True))
