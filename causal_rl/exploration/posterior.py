@@ -49,6 +49,8 @@ class QPosterior(QTables):
             )
         given = zip(SETTINGS, (prior_mean, prior_sd, noise_sd, noise_guess), strict=True)
         self._settings = {name: _setting(name, value, self.shape) for name, value in given if value is not None}
+        if self._settings["prior_mean"].any() and np.isinf(self._settings["prior_sd"]).all():
+            raise QueryError("`prior_mean` has no effect on a flat prior. Give `prior_sd` as well.")
         self._returns = Returns(np.zeros(self.shape, np.int64), np.zeros(self.shape), np.zeros(self.shape))
         self.executor, self.optimal, self.bootstrapped = str(executor), bool(optimal), 0
 

@@ -102,7 +102,7 @@ def fit_guide(regression: Regression, generator: np.random.Generator) -> list[tu
             f"Variational inference stopped after {found.nit} iterations with the ELBO's slope at {slope:.2g}, above "
             f"{TOLERANCE}. Try another seed, or use the posterior without sharing."
         )
-    draws = []
+    draws: list[tuple[np.ndarray, np.ndarray, float]] = []
     for batch in batches:
         sds = _guided(torch.tensor(found.x * units), batch)[1]
         mean, root = _weights_given(sds, data)

@@ -59,8 +59,14 @@ class QTables(ABC):
         import pandas as pd
 
         (state, action), (low, high) = np.indices(self._returns.count.shape), self.interval(level)
-        columns = {"state": state, "action": action, "returns": self.counts, "mean": self.mean, "sd": self.sd}
-        columns |= {"low": low, "high": high, "information_gain": self.information_gain()}
+        columns: dict[str, np.ndarray] = {"state": state, "action": action, "returns": self.counts}
+        columns |= {
+            "mean": self.mean,
+            "sd": self.sd,
+            "low": low,
+            "high": high,
+            "information_gain": self.information_gain(),
+        }
         return pd.DataFrame({name: column.ravel() for name, column in columns.items()})
 
     @abstractmethod
