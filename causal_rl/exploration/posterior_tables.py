@@ -1,7 +1,7 @@
 """What every posterior over Q-values reports, as ``[state, action]`` tables."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -58,8 +58,8 @@ class QTables(ABC):
         """A row for each pair."""
         import pandas as pd
 
-        (state, action), (low, high) = np.indices(self._returns.count.shape), self.interval(level)
-        columns: dict[str, np.ndarray] = {"state": state, "action": action, "returns": self.counts}
+        (state, action), (low, high) = np.indices(self.counts.shape), self.interval(level)
+        columns: dict[str, Any] = {"state": state, "action": action, "returns": self.counts}
         columns |= {
             "mean": self.mean,
             "sd": self.sd,
