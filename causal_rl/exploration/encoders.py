@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Space
 from torch import nn
 
 from causal_rl.errors import QueryError, require_choice
+from causal_rl.exploration.row_sums import row_sums
 
 EncoderName = Literal["small", "impala"]
 MOST_CODES = 16
@@ -111,12 +112,35 @@ class OneHot(nn.Module):
         return codes.new_zeros(len(codes), self.width, dtype=_precision(codes)).scatter_(1, places, 1.0)
 
 
+class CodeLayer(nn.Module):
+    """A dense layer with an input for each value of each entry but its lowest, for which the bias stands.
+
+    The lowest is often the commonest, as "unseen" is in MiniGrid, so few inputs are on and a CPU skips the rest.
+    """
+
+    def __init__(self, space: Box, outputs: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.one_hot, self.lows = OneHot(space), space.low.ravel().astype(np.int64)
+        self.starts = np.append(0, np.cumsum(space.high.ravel().astype(np.int64) - self.lows))
+        self.kept = np.delete(np.arange(self.one_hot.width), self.one_hot.offsets.numpy() + self.lows)
+        self.weight = nn.Parameter(torch.randn(len(self.kept), outputs, generator=generator) / len(self.lows) ** 0.5)
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, codes: torch.Tensor) -> torch.Tensor:
+        if codes.is_cpu:
+            return row_sums(self.weight, codes.reshape(len(codes), -1), self.lows, self.starts) + self.bias
+        return self.densely(codes)
+
+    def densely(self, codes: torch.Tensor) -> torch.Tensor:
+        return torch.addmm(self.bias, self.one_hot(codes)[:, self.kept], self.weight)
+
+
 class Scaled(nn.Module):
     """Divides bytes by 255, and leaves other numbers as they are."""
 
     def __init__(self, space: Box) -> None:
         super().__init__()
-        self.width, self.scale = math.prod(space.shape), 255 if space.dtype == np.uint8 else 1
+        self.scale = 255 if space.dtype == np.uint8 else 1
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         return observations.reshape(len(observations), -1).float() / self.scale
@@ -129,10 +153,11 @@ def _precision(inputs: torch.Tensor) -> torch.dtype:
 
 
 def _perceptron(space: Box, generator: torch.Generator, width: int = 64) -> tuple[nn.Module, int]:
-    categorical = space.dtype.kind in "iu" and np.all(space.high.astype(float) - space.low < MOST_CODES)
-    inputs = OneHot(space) if categorical else Scaled(space)
-    first, second = Dense(inputs.width, width, generator), Dense(width, width, generator)
-    return nn.Sequential(inputs, first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True)), width
+    if space.dtype.kind in "iu" and np.all(space.high.astype(float) - space.low < MOST_CODES):
+        first = [CodeLayer(space, width, generator)]
+    else:
+        first = [Scaled(space), Dense(math.prod(space.shape), width, generator)]
+    return nn.Sequential(*first, nn.ReLU(inplace=True), Dense(width, width, generator), nn.ReLU(inplace=True)), width
 
 
 def _strided(channels: int, generator: torch.Generator) -> list[nn.Module]:
