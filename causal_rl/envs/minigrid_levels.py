@@ -20,8 +20,10 @@ from causal_rl.errors import QueryError, suggestion
 from causal_rl.scm.domains import as_count
 
 Source = str | Callable[[], gymnasium.Env]
-"""`MULTI_ROOM`, the id of a MiniGrid environment, or a function that makes one."""
-MULTI_ROOM = "multi-room"
+"""A name in `ROOMS`, the id of a MiniGrid environment, or a function that makes one."""
+ROOMS = {"rooms-1-4": (1, 4), "rooms-2-6": (2, 6)}
+"""MultiRoom with the number of rooms drawn from a range, so that some levels are far harder than others."""
+LARGEST_ROOM = 7
 LAYOUTS_KEPT = 20_000
 MOST_TRIES = 20
 WIDEST_VIEW = 61
@@ -53,7 +55,7 @@ class MiniGridLevels(LevelFamily):
     Steps match MiniGrid's exactly. A level is laid out when it is first played, and the latest 20,000 are kept.
     """
 
-    def __init__(self, source: Source = MULTI_ROOM, copies: int = 64) -> None:
+    def __init__(self, source: Source, copies: int = 64) -> None:
         env = _make(source)
         while isinstance(env, OrderEnforcing | PassiveEnvChecker):
             env = env.env
@@ -103,23 +105,23 @@ class MiniGridLevels(LevelFamily):
         return rules.advance(self._grids, self._agents, actions.astype(np.int64), self._observations)
 
 
-def stock_minigrid_levels(source: Source = MULTI_ROOM, copies: int = 64) -> SyncVectorEnv:
+def stock_minigrid_levels(source: Source, copies: int = 64) -> SyncVectorEnv:
     """The same family with MiniGrid itself taking the steps. It is slower, and takes any rules and wrappers."""
     makers = [partial(stock_minigrid, source)] * as_count(copies, "copies", 1)
     return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
 
 
-def stock_minigrid(source: Source = MULTI_ROOM) -> gymnasium.Env:
+def stock_minigrid(source: Source) -> gymnasium.Env:
     """One environment whose observation is MiniGrid's ``image``, with the codes' true bounds."""
     env = _make(source)
     return TransformObservation(env, lambda observation: observation["image"], _view_space(env.unwrapped))
 
 
 def _make(source: Source) -> gymnasium.Env:
-    if source == MULTI_ROOM:
-        return MultiRoomEnv(minNumRooms=1, maxNumRooms=4, maxRoomSize=7)
+    if isinstance(source, str) and source in ROOMS:
+        return MultiRoomEnv(*ROOMS[source], LARGEST_ROOM)
     if isinstance(source, str) and source not in gymnasium.registry:
-        known = [MULTI_ROOM, *(name for name in gymnasium.registry if name.startswith("MiniGrid-"))]
+        known = [*ROOMS, *(name for name in gymnasium.registry if name.startswith("MiniGrid-"))]
         raise QueryError(f"There is no MiniGrid environment `{source}`. {suggestion(source, known)}")
     env = gymnasium.make(source, disable_env_checker=True) if isinstance(source, str) else source()
     if not isinstance(env.unwrapped, MiniGridEnv):

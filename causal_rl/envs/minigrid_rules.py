@@ -27,7 +27,7 @@ def advance(
         entered = _act(grids[copy], agent, actions[copy])
         if entered == GOAL:
             rewards[copy] = 1 - 0.9 * (agent[STEPS] / agent[MOST_STEPS])
-        terminated[copy] = entered == GOAL or entered == LAVA
+        terminated[copy] = entered in (GOAL, LAVA)
         truncated[copy] = agent[STEPS] >= agent[MOST_STEPS]
         _look(grids[copy], agent, views[copy])
     return rewards, terminated, truncated

@@ -17,6 +17,7 @@ from causal_rl.errors import FileError, NotConverged, QueryError, listing
 from causal_rl.exploration.encoders import EncoderName, make_encoder
 from causal_rl.exploration.level_replay import LevelReplay
 from causal_rl.exploration.levels import LevelSampler, as_levels
+from causal_rl.exploration.ppo.checkpoints import FORMAT, load_network, named, network_arrays, under
 from causal_rl.exploration.ppo.evaluation import level_returns
 from causal_rl.exploration.ppo.network import ActorCritic
 from causal_rl.exploration.ppo.returns import ReturnScale, advantages
@@ -25,9 +26,7 @@ from causal_rl.exploration.ppo.settings import PUBLISHED, Settings
 from causal_rl.exploration.ppo.updates import as_batch, improve
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count
-from causal_rl.storage import Format
 
-FORMAT = Format("ppo", 1)
 CHECKPOINT_SECONDS = 60.0
 
 
@@ -73,7 +72,8 @@ class PPO:
         self._player = Player(replay, settings.rollout_steps)
         self._scale = ReturnScale(np.zeros(envs.num_envs), np.zeros(3))
         self._design = asdict(settings) | {"encoder": encoder, "copies": envs.num_envs}
-        self._design |= {"observations": list(observations.shape), "actions": int(actions.n)}
+        layers = [list(weight.shape) for weight in self.network.parameters()]
+        self._design |= {"observations": list(observations.shape), "layers": layers}
         self.history: list[dict[str, Any]] = []
 
     @property
@@ -94,18 +94,17 @@ class PPO:
         that is further on. ``measure`` is called after each update, and what it returns joins that row of `history`.
         """
         steps = as_count(steps, "steps")
-        saved_steps, saved_at = self._resume(Path(checkpoints)) if checkpoints else None, time.monotonic()
+        saved_steps = self._resume(Path(checkpoints)) if checkpoints else None
+        saved_at = time.monotonic()
         with progress("training", max(steps - self.steps, 0)) as advance:
             while self.steps < steps:
                 try:
                     self.history.append(self._update())
                 except NotConverged as error:
-                    kept = (
-                        f" The checkpoint in {checkpoints}, from step {saved_steps:,}, is kept." if checkpoints else ""
-                    )
+                    kept = checkpoints and f"The checkpoint in {checkpoints}, from step {saved_steps:,}, is kept. "
                     raise NotConverged(
-                        f"{error} Training stopped after step {self.steps:,}.{kept} Look for NaN or infinity in the "
-                        "rewards and observations, or lower learning_rate."
+                        f"{error} Training stopped after step {self.steps:,}. {kept or ''}Look for NaN or infinity in "
+                        "the rewards and observations, or lower learning_rate."
                     ) from None
                 if measure:
                     self.history[-1] |= {name: float(value) for name, value in measure(self).items()}
@@ -154,12 +153,8 @@ class PPO:
 
     def save(self, folder: str | Path) -> None:
         """Write everything that the rest of the run depends on, in place of any checkpoint in ``folder``."""
-        tensors = {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
-        for index, moments in self._optimiser.state_dict()["state"].items():
-            tensors |= {f"adam/{index}/{name}": tensor for name, tensor in moments.items()}
-        arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-        for prefix, state in (("player", self._player.state()), ("scale", asdict(self._scale))):
-            arrays |= {f"{prefix}/{name}": array for name, array in state.items()}
+        arrays = network_arrays(self.network, self._optimiser)
+        arrays |= named("player", self._player.state()) | named("scale", asdict(self._scale))
         about = {"design": self._design, "history": self.history, "sampler": self.sampler.state_dict()}
         FORMAT.save(folder, about | {"seed": self._seed, "random": self._random.bit_generator.state}, arrays)
 
@@ -169,20 +164,11 @@ class PPO:
             if changed := [name for name, value in self._design.items() if about["design"][name] != value]:
                 raise FileError(f"{folder} holds a run with other {listing(changed)}. Match it, or use another folder.")
             self.sampler.load_state_dict(about["sampler"])
-            self._player.restore(_under("player", arrays))
-            self._scale = ReturnScale(**_under("scale", arrays))
-            self.network.load_state_dict(_tensors("network", arrays))
-            for index, parameter in enumerate(self.network.parameters()):
-                self._optimiser.state[parameter] = {
-                    # Fused Adam reads a moment in the same order of memory as its parameter.
-                    name: torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.to(parameter.device)
-                    for name, tensor in _tensors(f"adam/{index}", arrays).items()
-                }
-            self._seed, self._random.bit_generator.state, self.history = (
-                about["seed"],
-                about["random"],
-                about["history"],
-            )
+            self._player.restore(under("player", arrays))
+            self._scale = ReturnScale(**under("scale", arrays))
+            load_network(self.network, self._optimiser, arrays)
+            self._random.bit_generator.state = about["random"]
+            self._seed, self.history = about["seed"], about["history"]
 
     def _resume(self, folder: Path) -> int:
         """Catch up with the checkpoint in ``folder``, and return its steps. Another run's is never replaced."""
@@ -213,11 +199,3 @@ def _as_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError, TypeError) as error:
         raise QueryError(f'Torch cannot use device {name!r} ({str(error).splitlines()[0]}). Try "cpu".') from None
     return torch.device(name)
-
-
-def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
-
-
-def _tensors(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
-    return {name: torch.tensor(array) for name, array in _under(prefix, arrays).items()}

@@ -12,7 +12,7 @@ from causal_rl.exploration.ppo.settings import Settings
 
 CHUNK_BYTES = 400_000
 """A CPU takes a minibatch in chunks with this many bytes of observations, so that its activations stay in the cache."""
-LEAST_CHUNK = 32
+LEAST_CHUNK = 64
 TERMS = ("policy_loss", "value_loss", "entropy")
 
 
