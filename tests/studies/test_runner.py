@@ -1,5 +1,6 @@
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from causal_rl.cli import main
 from causal_rl.errors import CausalRLError, FileError
 from causal_rl.studies import charts
 from causal_rl.studies.intervals import interval, over_seeds, readable
+from causal_rl.studies.overrides import with_settings
 from causal_rl.studies.runner import Config, Study, run_study
 
 
@@ -82,6 +84,57 @@ def test_the_command_passes_its_options_on(tmp_path, monkeypatch, capsys):
     main(["study", "coins", "--out", str(tmp_path), "--quick", "--first-seed", "0", "--method", "lifted"])
     assert pd.read_csv(tmp_path / "results.csv")[["method", "seed"]].values.tolist() == [["lifted", 0]]
     assert "penny" in capsys.readouterr().out
+
+
+def test_each_resumable_run_has_a_folder_of_its_own(tmp_path):
+    study = replace(COINS, resumable=lambda *run: [row | {"folder": run[3]} for row in toss(*run[:3])])
+    run_study(study, tmp_path, COINS.quick)
+    folders = pd.read_csv(tmp_path / "results.csv")["folder"].tolist()
+    assert folders == [str(tmp_path / "checkpoints" / name) for name in ("plain-1000", "lifted-1000")]
+
+
+@dataclass(frozen=True)
+class Mint:
+    bias: float = 0.5
+    polished: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Purse(Config):
+    mint: Mint = Mint()
+    side: Literal["heads", "tails"] | None = "heads"
+    coins: tuple[tuple[str, int], ...] = ()
+
+
+def test_settings_are_read_by_their_fields_types():
+    settings = ["first-seed=2e3", "methods=a, b", "mint.bias=1e-2", "mint.polished=True", "side=none"]
+    changed = with_settings(Purse(methods=()), [*settings, 'coins=[["penny", 3]]'])
+    mint = Mint(0.01, True)
+    assert changed == Purse(methods=("a", "b"), first_seed=2000, mint=mint, side=None, coins=(("penny", 3),))
+    assert type(changed.first_seed) is int
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("seeds", "has no `=`"),
+        ("mint.bais=1", "Did you mean `mint.bias`"),
+        ("seeds=1.5", "takes a whole number"),
+        ("mint.bias=nan", "takes a number"),
+        ("mint.polished=2", "true or false"),
+        ("side=edge", "one of heads, tails or none"),
+        ('coins=[["penny"]]', "takes a list"),
+    ],
+)
+def test_a_bad_setting_is_refused(setting, message):
+    with pytest.raises(CausalRLError, match=message):
+        with_settings(Purse(methods=()), [setting])
+
+
+def test_the_command_sets_any_field(tmp_path, monkeypatch):
+    monkeypatch.setattr("causal_rl.cli.studies.load_study", lambda name: COINS)
+    main(["study", "coins", "--out", str(tmp_path), "--set", "seeds=2", "--set", "methods=plain"])
+    assert pd.read_csv(tmp_path / "results.csv")["method"].tolist() == ["plain", "plain"]
 
 
 def test_the_command_names_the_nearest_study(tmp_path):
