@@ -19,6 +19,10 @@ from causal_rl.errors import (
     UncompiledWarning,
     Unreachable,
 )
+from causal_rl.exploration.entry import explore
+from causal_rl.exploration.levels import LevelSampler
+from causal_rl.exploration.posterior import QPosterior
+from causal_rl.exploration.results import Exploration
 from causal_rl.imitation.demonstrations import Demonstrations
 from causal_rl.imitation.discovery import discover_mask
 from causal_rl.imitation.reading import read_demonstrations
@@ -49,8 +53,10 @@ __all__ = [
     "Demonstrations",
     "Do",
     "Episodes",
+    "Exploration",
     "Given",
     "ImpossibleEvidence",
+    "LevelSampler",
     "Marginal",
     "MaskDiscovery",
     "Mechanism",
@@ -62,6 +68,7 @@ __all__ = [
     "NotEnumerable",
     "Poisson",
     "Policy",
+    "QPosterior",
     "QueryError",
     "Solution",
     "TargetingOption",
@@ -75,6 +82,7 @@ __all__ = [
     "distribution",
     "effect",
     "envs",
+    "explore",
     "from_arrays",
     "from_gymnasium",
     "read_demonstrations",

@@ -223,6 +223,22 @@ def _draw_map(
             axes.plot(route[x][place], route[y][place], marker, color="white", mec=ACCENT, ms=8 if place == 0 else 14)
 
 
+def plot_progress(history: Any) -> Figure:
+    """``history`` has the columns steps, tried and untried, and perhaps error."""
+    measured = "error" in history
+    figure = _figure(4.6 * (1 + measured), 3.4)
+    panels = figure.subplots(1, 1 + measured, squeeze=False)[0]
+    for name, colour in (("tried", INK), ("untried", ACCENT)):
+        panels[0].plot(history["steps"], history[name], color=colour, label=name)
+    panels[0].set(xlabel="steps", ylabel="pairs in the states seen", xscale="log")
+    panels[0].legend(frameon=False)
+    if measured:
+        floor = 1e-6 * (history["error"].max() or 1)
+        panels[1].plot(history["steps"], history["error"].clip(lower=floor), color=INK)
+        panels[1].set(xlabel="steps", ylabel="max |Q − Q*|", xscale="log", yscale="log")
+    return figure
+
+
 def plot_inclusion(history: Mapping[str, np.ndarray], sure: float) -> Figure:
     """A line for each feature. Up to ten that were ever in doubt are named, and the rest are grey."""
     figure = _figure(7, 3.8)

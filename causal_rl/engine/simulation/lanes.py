@@ -128,7 +128,7 @@ def search(
     return values[np.uint64(low)]
 
 
-_VOCABULARY = {
+VOCABULARY = {
     **{name: _instruction(name) for name in ("floor", "rint", "sqrt")},
     **{name: getattr(np, name) for name in ("int64", "uint64", "float32", "float64")},
     "math": math,
@@ -147,6 +147,6 @@ _VOCABULARY = {
 
 
 def compile_kernel(text: str, example: tuple[np.ndarray, ...]) -> Callable[..., None]:
-    scope = dict(_VOCABULARY)
+    scope = dict(VOCABULARY)
     exec(text, scope)
     return _jit(tuple(map(numba.typeof, example)), no_cfunc_wrapper=True)(scope["kernel"])

@@ -46,13 +46,18 @@ def kernel(matrix, weights, ticks, ints, floats, streams{tables}):
 
 @dataclass(frozen=True)
 class Source:
-    """``inputs`` and ``outputs`` give each name's row of the matrix. ``arguments`` follow the kernel's first three."""
+    """``inputs`` and ``outputs`` give each name's row of the matrix. ``arguments`` follow the kernel's first three.
+
+    ``body`` is the part of ``text`` that takes one step, on ``lane_size`` values.
+    """
 
     text: str
     arguments: tuple[np.ndarray, ...]
     inputs: dict[str, int]
     outputs: dict[str, tuple[int, type]]
     rows: int
+    body: list[str]
+    lane_size: int
 
 
 def write(program: Program, lowered: Lowered, recorded: tuple[str, ...]) -> Source:
@@ -86,6 +91,8 @@ def write(program: Program, lowered: Lowered, recorded: tuple[str, ...]) -> Sour
         {name: rows[source] for name, source in program.inputs.items()},
         outputs,
         writer.matrix_rows,
+        writer.body,
+        writer.rows * STRIDE,
     )
 
 
@@ -97,6 +104,7 @@ class _Writer:
         self.rows = matrix_rows + 1  # The first row after the matrix's says which episode each lane holds.
         self.passed: dict[str, dict[Node, int]] = {name: {} for name in ("ints", "floats", "streams", "table")}
         self.names: dict[Node, str] = {}
+        self.body: list[str] = []
 
     def kernel(self, stores: dict[int, Node]) -> str:
         loop_of: dict[Node, int] = {}
@@ -114,12 +122,11 @@ class _Writer:
         for node, loop in needs:
             if loop_of.get(node, loop) != loop:
                 self.home(node)
-        lines = []
         for loop in range(last):
-            lines += self.loop(loops[loop], {}) if loops[loop] else []
-        lines += self.loop(loops[last], stores)
+            self.body += self.loop(loops[loop], {}) if loops[loop] else []
+        self.body += self.loop(loops[last], stores)
         tables = "".join(f", table{index}" for index in self.passed["table"].values())
-        body = "\n".join(" " * 12 + line for line in lines)
+        body = "\n".join(" " * 12 + line for line in self.body)
         return _TEMPLATE.format(tables=tables, size=self.rows * STRIDE, block=BLOCK, body=body)
 
     def loop(self, nodes: list[Node], stores: dict[int, Node]) -> list[str]:

@@ -1,0 +1,35 @@
+"""The posterior of a tabular run, from the evidence that its result keeps."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from causal_rl.exploration.bayesian import TABLES
+from causal_rl.exploration.fits import Fit
+from causal_rl.exploration.learned import EDGE
+from causal_rl.exploration.posterior import QPosterior
+from causal_rl.exploration.uncertainty import Members
+
+BATCHES, MEMBERS = 8, 32
+
+
+def posterior_from(
+    evidence: Mapping[str, np.ndarray],
+    shape: tuple[int, ...],
+    discount: float,
+    placed: Callable[[np.ndarray], np.ndarray],
+) -> QPosterior:
+    """``shape`` is that of the seen states' Q table, and ``placed`` puts its rows where the result has them."""
+    if "times" not in evidence:
+        return QPosterior.from_arrays({**evidence, **{name: placed(evidence[name][1:]) for name in TABLES}})
+    edges = np.zeros(len(evidence["times"]), EDGE)
+    for name, column in evidence.items():
+        edges[name] = column
+    fit, generator = Fit(edges, (shape[0] + 1, shape[1]), discount), np.random.default_rng(0)
+    squares = [np.square(Members.drawn(fit, MEMBERS, generator).errors).mean(axis=1) for _ in range(BATCHES)]
+    visits, variance = (placed(column.reshape(fit.shape)[1:]) for column in (fit.visits, np.mean(squares, axis=0)))
+    # Each try counts as one return, as noisy as gives the pair the members' variance.
+    noise = np.where(visits > 0, np.sqrt(variance * visits), 1.0)
+    arrays = QPosterior(*visits.shape, noise_sd=noise, executor="the learned model's best policy").to_arrays()
+    returns = {"count": visits, "average": placed(fit.q[1:]), "bootstrapped": visits.sum()}
+    return QPosterior.from_arrays(arrays | returns)

@@ -1,0 +1,125 @@
+"""What answers a port's requests in Python: any Gymnasium environment, or a model where its kernel cannot."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from causal_rl.bridges.agents import to_agent
+from causal_rl.engine.exact.codes import Codes
+from causal_rl.engine.noise import episode_keys, stream
+from causal_rl.engine.stepping import Stepper
+from causal_rl.errors import MechanismError, QueryError
+from causal_rl.exploration.observations import Layout, is_full_grid
+from causal_rl.exploration.port import RESET, SLOTS
+from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.policies import unwrap
+from causal_rl.scm.world import World
+
+
+class EnvironmentHost:
+    """An observation's code is the order in which it was first seen."""
+
+    kernel = 0
+
+    def __init__(self, env: gymnasium.Env, layout: Layout, seed: int) -> None:
+        self.env, self.layout, self.slots = env, layout, np.zeros(1, SLOTS)
+        self._seed = seed
+        self._codes: dict[tuple[int, ...], int] = {}
+        self._observation: Any = None
+        self._elapsed, choices = 0, layout.choices
+        single = isinstance(env.action_space, gymnasium.spaces.Discrete)
+        self._actions = choices[:, 0].tolist() if single else choices.reshape(-1, *env.action_space.shape or ())
+        self._timed_success = getattr(env.unwrapped, "_reward", None) if is_full_grid(env) else None
+        self._request, self._answer = self.slots["action"], self.slots[["reward", "code", "terminated", "truncated"]]
+
+    def __call__(self) -> None:
+        if (action := self._request[0]) == RESET:
+            observation = self.env.reset(seed=None if self._codes else self._seed)[0]
+            reward, terminated, truncated, self._elapsed = 0.0, False, False, 0
+        else:
+            observation, gained, terminated, truncated, _ = self.env.step(self._actions[action])
+            reward, self._elapsed = float(gained), self._elapsed + 1
+            if not math.isfinite(reward):
+                raise MechanismError(f"The environment paid {reward} on reaching {observation!r}. Make it finite.")
+            if terminated and self._timed_success and reward == self._timed_success():
+                reward = 1.0  # What MiniGrid pays falls with the step count, which the grid does not show.
+        self._observation = observation
+        key = self.layout.key(observation, self._elapsed)
+        if (code := self._codes.get(key)) is None:
+            self._require_within(key, observation)
+            code = self._codes[key] = len(self._codes)
+        self._answer[0] = reward, code, terminated, truncated
+
+    def table_size(self, states: int) -> int:
+        """How many codes there can be among so many states."""
+        return states
+
+    def keys(self, codes: np.ndarray) -> np.ndarray:
+        return np.array(list(self._codes), np.int64, ndmin=2)[codes]
+
+    def agent(self, policy: Any) -> Callable[[], int]:
+        """On a model, ``policy`` is any kind without memory. Otherwise it is a function of the observation, or a table."""
+        policy, numbers = unwrap(policy), {tuple(choice): at for at, choice in enumerate(self.layout.choices.tolist())}
+        if self.layout.named:
+            model = self.env.unwrapped.model  # type: ignore[attr-defined]
+            if (acting := World(model, policy).agent) and acting.memory.state:
+                raise QueryError("The executor has memory, so its value is no table over states. Pass one without.")
+            policy = to_agent(model, policy, seed=self._seed)
+        elif not callable(policy):
+            policy = partial(_look_up, np.asarray(policy), self.layout)
+
+        def act() -> int:
+            action = policy(self._observation)
+            if (number := numbers.get(tuple(np.ravel(action).tolist()))) is None:
+                raise QueryError(f"The executor chose {action!r}, which is not in {self.env.action_space}. Correct it.")
+            return number
+
+        return act
+
+    def _require_within(self, key: tuple[int, ...], observation: object) -> None:
+        axes = self.layout.levels.values()
+        if axes and not (len(key) == len(axes) and all(value in axis for value, axis in zip(key, axes, strict=True))):
+            raise MechanismError(
+                f"The environment gave the observation {observation!r}, which is outside its "
+                f"{self.env.observation_space}. Correct its observation_space."
+            )
+
+
+def _look_up(table: np.ndarray, layout: Layout, observation: Any) -> Any:
+    if not layout.levels or table.shape[: len(layout.shape)] != layout.shape:
+        raise QueryError(f"The executor must be a function, or a table of actions with the shape {layout.shape}.")
+    return table[np.unravel_index(layout.places(np.array(layout.key(observation))), layout.shape)]
+
+
+class ModelHost:
+    """A state's code is its place in the model's table. The noise is that of `to_gymnasium` under the same seed."""
+
+    def __init__(self, model: CausalMDP, layout: Layout, seed: int, function: Any) -> None:
+        self._function = function  # Its address holds only while it lives.
+        self.kernel, self.slots = function.address, np.zeros(1, SLOTS)
+        self._world, self._states, self._seed = World(model), Codes(model.dynamics.state), seed
+        self.slots["stream"] = stream(f"seed {self._seed}")
+        self._actions = [dict(zip(model.action, choice, strict=True)) for choice in layout.choices.tolist()]
+
+    def __call__(self) -> None:
+        """Python either has an answer where the kernel had none, or raises an error that names the variable."""
+        slots, world = self.slots[0], self._world
+        starting = slots["action"] == RESET
+        stepper = Stepper(world, episode_keys(self._seed, int(slots["episodes"]) - (not starting)))
+        slots["terminated"] = 0
+        if not starting:
+            state = {name: int(value) for name, value in self._states.decode(slots["code"]).items()}
+            stepper.resume(int(slots["elapsed"]), stepper.values | state)
+            finished = stepper.act(self._actions[slots["action"]])
+            slots["reward"], slots["terminated"] = finished["reward"], finished["terminated"]
+        slots["code"] = self._states.encode(stepper.values)
+
+    def table_size(self, states: int) -> int:
+        return self._states.size
+
+    def keys(self, codes: np.ndarray) -> np.ndarray:
+        return np.stack(list(self._states.decode(codes).values()), axis=1)

@@ -1,0 +1,109 @@
+"""Q-learning with replay, on an ensemble and a targeting table. Algorithm 1 and most baselines are settings of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from causal_rl.exploration.chance import Chance
+from causal_rl.exploration.loop import Transition
+
+NO_BONUS, SPREAD, DISPERSION, COUNT = range(4)
+"""What rewards the targeting table: the members' sd, their variance over their mean, or 1 / √visits."""
+
+AT_ONCE, LOW_VALUE, HIGH_BONUS, NEVER = range(4)
+"""When targeting hands over to a member."""
+
+MEMORY = np.dtype([(name, np.int32) for name in ("state", "action", "following", "terminated")] + [("reward", float)])
+PAIR = np.dtype([(name, np.int64) for name in ("visits", "following", "varies")] + [("reward", float), ("rate", float)])
+
+
+class Ensemble(NamedTuple):
+    """``q`` is ``[state, table, action]``. The table after the ``members`` is Q_H, the targeting policy's.
+
+    ``memories`` has a ring for each member, or one for all, and ``stored`` counts what went into each. A pair's step
+    size is 1 until it has had two different outcomes, and then its visits to the power of −``decay``.
+    """
+
+    q: np.ndarray
+    pairs: np.ndarray
+    memories: np.ndarray
+    stored: np.ndarray
+    member: np.ndarray
+    chance: Chance
+    members: int
+    replays: int
+    bonus: int
+    switch: int
+    threshold: float
+    epsilon: float
+    decay: float
+    discount: float
+    reach: float
+
+    def arrived(self, state: int) -> bool:
+        if self.switch == LOW_VALUE or self.switch == HIGH_BONUS:
+            action = self.steer(state)
+            if self.switch == LOW_VALUE:
+                return self.q[state, self.members, action] < self.threshold
+            return self.uncertainty(state, action) > self.threshold
+        return self.switch == AT_ONCE
+
+    def steer(self, state: int) -> int:
+        return self.chance.best(self.q[state, self.members])
+
+    def execute(self, state: int, elapsed: int) -> int:
+        if self.epsilon > 0 and self.chance.uniform() < self.epsilon:
+            return self.chance.below(self.q.shape[2])
+        uncertain = self.switch == HIGH_BONUS and elapsed == 0
+        return self.chance.best(self.q[state, self.members if uncertain else self.member[0]])
+
+    def learn(self, step: Transition) -> None:
+        self.set_rate(step)
+        rings, size = self.memories.shape
+        own = self.member[0] % rings
+        fresh = self.stored[own] % size
+        memory = self.memories[own, fresh]
+        memory["state"], memory["action"], memory["reward"] = step.observation, step.action, step.reward
+        memory["following"], memory["terminated"] = step.next_observation, step.terminated
+        self.stored[own] += 1
+        for table in range(self.q.shape[1]):
+            ring = own if table == self.members else table % rings
+            for replay in range(ring != own, (1 + self.replays) * (self.stored[ring] > 0)):
+                self.replay(table, ring, self.chance.below(min(self.stored[ring], size)) if replay else fresh)
+        if step.terminated or step.truncated:
+            self.member[0] = self.chance.below(self.members)
+
+    def set_rate(self, step: Transition) -> None:
+        pair = self.pairs[step.observation, step.action]
+        following = -1 if step.terminated else step.next_observation
+        pair["varies"] |= pair["visits"] > 0 and (pair["following"] != following or pair["reward"] != step.reward)
+        pair["visits"] += 1
+        pair["following"], pair["reward"] = following, step.reward
+        pair["rate"] = float(pair["visits"]) ** -self.decay if pair["varies"] else 1.0
+
+    def replay(self, table: int, ring: int, place: int) -> None:
+        memory = self.memories[ring, place]
+        state, action, following = memory["state"], memory["action"], memory["following"]
+        target, discount = memory["reward"], self.discount
+        if table == self.members:
+            target, discount = self.uncertainty(state, action), self.reach
+        if not memory["terminated"]:
+            ahead = self.q[following, table, 0]
+            for other in range(1, self.q.shape[2]):
+                ahead = max(ahead, self.q[following, table, other])
+            target += discount * ahead
+        self.q[state, table, action] += self.pairs[state, action]["rate"] * (target - self.q[state, table, action])
+
+    def uncertainty(self, state: int, action: int) -> float:
+        if self.bonus == COUNT:
+            return 1 / np.sqrt(max(self.pairs[state, action]["visits"], 1))
+        mean = variance = 0.0
+        for member in range(self.members):
+            mean += self.q[state, member, action]
+        mean /= self.members
+        for member in range(self.members):
+            gap = self.q[state, member, action] - mean
+            variance += gap * gap / self.members
+        if self.bonus == SPREAD:
+            return np.sqrt(variance)
+        return variance / mean if mean else 0.0
