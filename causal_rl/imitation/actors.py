@@ -48,6 +48,15 @@ class Actions:
             else ((table - self.centre) / self.scale).astype(np.float32)
         )
 
+    def terms(self, actions: np.ndarray) -> np.ndarray:
+        """Columns to regress on: an indicator of each choice, or the reals."""
+        encoded = self.encode(actions)
+        if not self.counts:
+            return encoded.astype(float)
+        return np.column_stack(
+            [column[:, None] == range(count) for column, count in zip(encoded.T, self.counts, strict=True)]
+        ).astype(float)
+
     def decode(self, outputs: np.ndarray) -> Any:
         """The likeliest action."""
         if self.counts and not self.shape:
@@ -68,7 +77,7 @@ class Actions:
 
 @dataclass(frozen=True, eq=False)
 class Actor:
-    """A perceptron over the features at the places ``kept``. It never reads the others."""
+    """The mean of some stacked perceptrons over the features at the places ``kept``. It never reads the others."""
 
     actions: Actions
     kept: np.ndarray
@@ -76,10 +85,10 @@ class Actor:
     biases: tuple[np.ndarray, ...]
 
     def outputs(self, features: np.ndarray) -> np.ndarray:
-        hidden = features[self.kept]
+        hidden = features[None, self.kept]
         for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
             hidden = np.maximum(hidden @ weight + bias, 0)
-        return hidden @ self.weights[-1] + self.biases[-1]
+        return (hidden @ self.weights[-1] + self.biases[-1]).sum(axis=(0, 1)) / len(self.biases[-1])
 
     def __call__(self, features: Any) -> Any:
         return self.actions.decode(self.outputs(np.asarray(features, float)))

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 FORMAT = Format("discovery", 1)
 ARRAYS = ("history", "masks", "trials", "draws")
+Method = Literal["posterior", "de_haan"]
+
 SURE = 0.9
 TRIAL_COLUMNS = ("return", "steps", "seconds")
 
@@ -118,6 +120,15 @@ class MaskDiscovery:
 
 
 class DiscoveryInterrupted(CausalRLError):
-    """The environment or the expert raised, or the user pressed Ctrl-C. ``partial`` is the result so far."""
+    """The environment or the expert raised ``error``. ``partial`` is the result so far."""
 
-    partial: MaskDiscovery
+    def __init__(self, error: Exception, partial: MaskDiscovery) -> None:
+        super().__init__(error, partial)
+        self.partial = partial
+
+    def __str__(self) -> str:
+        error, done = self.args[0], len(self.partial.history) - 1
+        return (
+            f"Episode {done + 1} stopped with {type(error).__name__} ({error}). "
+            f"The result of the {done} before it is this error's `.partial`."
+        )

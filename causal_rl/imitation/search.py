@@ -1,71 +1,85 @@
 """Our search over masks: the demonstrations set the prior, trials update it, and the posterior picks the next."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
-import torch
 
+from causal_rl.imitation.actors import Actor
 from causal_rl.imitation.cloning import Clone
-from causal_rl.imitation.posterior import CAUSE, Fit, Population, prior_from
+from causal_rl.imitation.fits import Explanation, Scores, bounded, departure
+from causal_rl.imitation.posterior import Evidence, Population
+from causal_rl.imitation.priors import Prior
+from causal_rl.imitation.training import Examples
+from causal_rl.imitation.trials import Trial
 
-ESTABLISHED, UNUSED_IS_CAUSE = 0.9, 0.002
-ANSWERS_KEPT = 300
+ROWS_PER_EPISODE = 32
 ANSWERS_PER_EPISODE = 12
 """How many independent answers one episode's queries count for, since its states are much alike."""
 
+SHARED_LUCK = 0.5
+"""The correlation between the surprises in two returns under one mask: they come from the same imperfect clone."""
+
+OFFERS = 12
+
 
 class PosteriorSearch:
-    def __init__(self, clone: Clone, generator: np.random.Generator) -> None:
-        self.clone, self.generator, self.in_play = clone, generator, clone.in_play
-        self._echoes, coins = clone.echoes[self.in_play], generator.random((12, self.in_play.sum())) < 0.5
-        self._at_large = np.maximum(*(clone.usefulness(self._whole(masks)) for masks in (coins, coins & ~self._echoes)))
-        self.population = Population(prior_from(self._at_large, self._at_large, self._echoes), generator)
-        self._fruitless = coins[:0]
-        self._queries: list[tuple[np.ndarray, np.ndarray]] = []
-        self._tested_among = np.zeros(self.in_play.sum(), bool)
-        self.inclusion = self._reported(self.population.prior[:, CAUSE])
+    """Its masks are over the groups that the clone has in play."""
+
+    def __init__(self, clone: Clone, expert: Callable[[Any], Any] | None, generator: np.random.Generator) -> None:
+        self._clone, self._expert, self._generator = clone, expert, generator
+        self._explanation = Explanation(clone)
+        self._prior = Prior(clone, generator)
+        self._departures, self._answers = Scores(clone.network, departure), Scores(clone.network, bounded)
+        self._masks, self._returns = np.empty((0, len(clone.echoes)), bool), np.empty(0)
+        self._asked: list[tuple[np.ndarray, np.ndarray]] = []
+        self.inclusion = self._prior.useful * ~clone.echoes
+        self._population = Population(self._cases(), generator)
+        self._update()
 
     def next_mask(self) -> np.ndarray:
-        return self._whole(self.population.next_mask(self._fruitless))
+        """The least tried of some draws from the posterior, each but the first with a doubtful group flipped."""
+        draws = self._generator.choice(self._population.best, OFFERS)
+        doubt = (self.inclusion * (1 - self.inclusion)) ** 0.5 + 0.1 * self._prior.useful + 1e-9
+        flips = self._generator.multinomial(1, doubt / doubt.sum(), OFFERS).astype(bool)
+        offers = np.concatenate([[self.inclusion > 0.5], draws ^ flips])
+        return offers[np.argmin(self._times_tried(offers))]
 
-    def asked(self, features: np.ndarray, answers: np.ndarray) -> None:
-        """The expert's actions in states that a trial visited."""
-        self._queries.append((features, answers))
-
-    def learn(self, masks: np.ndarray, returns: np.ndarray) -> None:
-        prior, causes = self.population.prior, self.inclusion[self.in_play] > ESTABLISHED
-        if not np.array_equal(causes, self._tested_among):
-            # A confounder can hide a weak cause, so each group is tested again beside those that the trials uphold.
-            self._tested_among = causes
-            prior = prior_from(self._at_large, self.clone.usefulness(self._whole(causes[None])), self._echoes)
-        found = self.population.update(prior, masks[:, self.in_play], returns, self._fit() if self._queries else None)
-        # Equal returns steer the search away from the masks tried, but are no evidence about any feature.
-        silent = not self._queries and not np.ptp(returns)
-        self._fruitless = masks[: silent * len(masks), self.in_play]
-        self.inclusion = self._reported(prior[:, CAUSE] if silent else found)
+    def learn(self, mask: np.ndarray, trial: Trial) -> None:
+        network = self._clone.network
+        rows = np.linspace(0, len(trial.actions) - 1, ROWS_PER_EPISODE).astype(int).reshape(-1, network.members).T
+        if self._expert:
+            asked, which = np.unique(rows, return_inverse=True)
+            answers = network.actions.encode(np.array([self._expert(trial.observations[row]) for row in asked]))
+            self._answers.add(trial.features[rows], answers[which])
+            self._asked.append((trial.features[asked], answers))
+        self._departures.add(trial.features[rows], network.actions.encode(trial.actions)[rows])
+        self._masks, self._returns = np.vstack([self._masks, mask]), np.append(self._returns, trial.total)
+        self._prior.observe(trial.features, trial.actions)
+        self._update()
 
     def draws(self) -> np.ndarray:
-        return self._whole(self.population.masks)
+        return self._population.causes
 
-    def _whole(self, masks: np.ndarray) -> np.ndarray:
-        whole = np.zeros((*masks.shape[:-1], len(self.in_play)), bool)
-        whole[..., self.in_play] = masks
-        return whole
+    def actor(self, inclusion: np.ndarray) -> Actor:
+        """The final policy learns from the expert's answers too."""
+        shown = self._clone.examples
+        observations, targets = map(np.concatenate, zip((shown.observations, shown.targets), *self._asked, strict=True))
+        return self._clone.refined(Examples(observations, targets), inclusion, self._generator)
 
-    def _reported(self, in_play: np.ndarray) -> np.ndarray:
-        inclusion = np.full(len(self.in_play), UNUSED_IS_CAUSE)
-        inclusion[self.in_play] = in_play
-        return inclusion
+    def _update(self) -> None:
+        weights = 1 / (1 + SHARED_LUCK * (self._times_tried(self._masks) - 1))
+        shortfall = partial(self._explanation.shortfall, self._prior.trusted)
+        evidence = Evidence(self._cases(), shortfall, self._agreement, self._departures, self._returns, weights)
+        self.inclusion = self._population.update(evidence)
 
-    def _fit(self) -> Fit:
-        network, (features, answers) = self.clone.network, map(np.concatenate, zip(*self._queries, strict=True))
-        rows = self.generator.permutation(len(features))[:ANSWERS_KEPT]
-        inputs, targets = network.inputs(features[rows]), torch.tensor(network.actions.encode(answers[rows]))
-        weight = ANSWERS_PER_EPISODE * len(self._queries) ** 0.75
-        known: dict[bytes, float] = {}
+    def _cases(self) -> np.ndarray:
+        return self._prior.cases(self.inclusion, self._explanation.overfit(self._prior.trusted))
 
-        def fit(masks: np.ndarray) -> np.ndarray:
-            if new := {mask.tobytes(): mask for mask in masks if mask.tobytes() not in known}:
-                scores = network.scores(inputs, targets, self._whole(np.array(list(new.values()))))
-                known.update(zip(new, weight * np.maximum(scores, -3).mean(axis=1), strict=True))
-            return np.array([known[mask.tobytes()] for mask in masks])
+    def _agreement(self, masks: np.ndarray) -> np.ndarray:
+        return self._answers(masks).sum(axis=1) * ANSWERS_PER_EPISODE / max(len(self._asked), 1) ** 0.25
 
-        return fit
+    def _times_tried(self, masks: np.ndarray) -> np.ndarray:
+        """Masks count as the same if they differ only in groups that the network hardly uses."""
+        return ((masks[:, None] == self._masks) | (self._prior.useful < 0.5)).all(axis=2).sum(axis=1)

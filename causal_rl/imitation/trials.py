@@ -1,13 +1,14 @@
 """Runs a masked policy for one episode in the user's environment, from one of several kinds of start."""
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from causal_rl.errors import QueryError, listing
+from causal_rl.errors import ModelError, QueryError, listing
+from causal_rl.exploration.loop import Episode, Parts, Schedule, play
 from causal_rl.imitation.actors import Actor
 from causal_rl.imitation.demonstrations import Demonstrations
 from causal_rl.imitation.policies import View
@@ -17,30 +18,37 @@ LONGEST_EPISODE = 1000
 """Where an environment has no time limit, an episode is cut after this many steps."""
 
 
-@dataclass
-class Trial:
-    """``total`` is the undiscounted return from the switch. ``steps`` counts the targeting too."""
-
-    total: float = 0.0
-    steps: int = 0
-    observations: list[Any] = field(default_factory=list)
+TARGETING_TRIES = 5
 
 
-@dataclass(frozen=True)
-class Targeting:
+class Trial(NamedTuple):
+    """An episode from its switch on. ``total`` is the undiscounted return."""
+
+    total: float
+    observations: Sequence[Any]
+    features: np.ndarray
+    actions: np.ndarray
+
+
+class Targeting(NamedTuple):
     """A policy that heads for where the masks disagree, and the test of being there."""
 
-    steer: Callable[[np.ndarray], Any]
-    arrived: Callable[[np.ndarray], bool]
+    steer: Callable[[Any], Any]
+    arrived: Callable[[Any], bool]
 
 
 class Arena:
-    def __init__(self, env: gymnasium.Env, view: View, generator: np.random.Generator) -> None:
-        self.env, self.view, self.generator = env, view, generator
+    """``steps`` counts all that were taken. Only an expert needs the observations as the environment gave them."""
+
+    def __init__(
+        self, env: gymnasium.Env, view: View, generator: np.random.Generator, keeps_observations: bool
+    ) -> None:
+        self.env, self.view, self.generator, self.keeps_observations = env, view, generator, keeps_observations
         limits: list[Any] = [getattr(env.unwrapped, "time_limit", None), env.spec and env.spec.max_episode_steps]
         while isinstance(env, gymnasium.Wrapper):
             limits, env = [*limits, vars(env).get("_max_episode_steps")], env.env
         self.horizon = min(filter(None, limits), default=LONGEST_EPISODE)
+        self.steps = 0
         self.options: Callable[[], dict[str, Any] | None] = lambda: None
         self.targeting: Targeting | None = None
 
@@ -67,65 +75,22 @@ class Arena:
 
     def run(self, actor: Actor) -> Trial:
         """The score starts at the switch, with a fresh horizon. Targeting that ends the episode is tried again."""
-        trial, observation = Trial(), self.reset()
-        for _ in range(5 if self.targeting else 0):
-            assert self.targeting
-            for _ in range(self.horizon // 2):
-                if self.targeting.arrived(features := self.view(observation)):
-                    break
-                observation, _, terminated, *_ = self.env.step(self.targeting.steer(features))
-                trial.steps += 1
-                if terminated:
-                    observation = None
-                    break
-            if observation is not None:
+        steps: list[tuple[Any, np.ndarray, Any]] = []
+
+        def execute(observation: Any, elapsed: int) -> Any:
+            features = self.view(observation)
+            steps.append((copy.deepcopy(observation) if self.keeps_observations else None, features, actor(features)))
+            return copy.copy(steps[-1][2])
+
+        parts = Parts(execute, *self.targeting) if self.targeting else Parts(execute)
+        for patience in [self.horizon] * TARGETING_TRIES + [0]:
+            schedule = Schedule(patience, self.horizon, fresh_horizon=True)
+            episode = play(self.env, parts, schedule, Episode(self.reset()))
+            self.steps += episode.steps
+            if steps:
                 break
-            observation = self.reset()
-        late = bool(self.targeting and trial.steps)
-        for _ in range(self.horizon):
-            trial.observations.append(observation)
-            observation, reward, terminated, truncated, _ = self.env.step(actor(self.view(observation)))
-            trial.total, trial.steps = trial.total + float(reward), trial.steps + 1
-            if terminated or (truncated and not late):
-                break
+        observations, features, actions = zip(*steps, strict=True)
+        trial = Trial(episode.total, observations, np.array(features), np.array(actions))
+        if not (np.isfinite(trial.total) and np.isfinite(trial.features).all()):
+            raise ModelError("the environment gave a reward or an observation that is not a finite number")
         return trial
-
-
-def train_targeting(
-    arena: Arena, actors: Sequence[Actor], features: np.ndarray, in_play: np.ndarray
-) -> tuple[Targeting, int]:
-    """A linear policy rewarded by the masks' disagreement, by the cross-entropy method. Also returns the steps spent.
-
-    It has 100 episodes, as in the paper, and has arrived where the disagreement is in the top quarter of what they met.
-    """
-    actions, generator = actors[0].actions, arena.generator
-    centre, scale = features.mean(axis=0), features.std(axis=0) + 1e-12
-    seen: list[float] = []
-    spent = 0
-
-    def disagreement(features: np.ndarray) -> float:
-        return float(np.var([actions.expected(actor.outputs(features)) for actor in actors], axis=0).sum())
-
-    def steering(weights: np.ndarray) -> Callable[[np.ndarray], Any]:
-        return lambda features: actions.decode(np.append(((features - centre) / scale)[in_play], 1) @ weights)
-
-    def score(weights: np.ndarray) -> float:
-        nonlocal spent
-        observation, steer, total = arena.reset(), steering(weights), 0.0
-        for step in range(arena.horizon // 2):
-            features, spent = arena.view(observation), spent + 1
-            if step % 5 == 0:
-                seen.append(disagreement(features))
-                total += seen[-1]
-            observation, _, terminated, truncated, _ = arena.env.step(steer(features))
-            if terminated or truncated:
-                break
-        return total
-
-    mean, spread = np.zeros((in_play.sum() + 1, actions.outputs)), 1.0
-    for _ in range(5):
-        tried = mean + spread * generator.standard_normal((20, *mean.shape))
-        best = tried[np.argsort([score(weights) for weights in tried])[-5:]]
-        mean, spread = best.mean(axis=0), best.std(axis=0) + 0.05
-    threshold = float(np.quantile(seen, 0.75))
-    return Targeting(steering(mean), lambda features: disagreement(features) >= threshold), spent

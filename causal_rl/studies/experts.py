@@ -37,3 +37,9 @@ def raise_pendulum(observation: np.ndarray) -> np.ndarray:
     energy = spin**2 / 2 + 15 * (cos - 1)
     torque = -10 * math.atan2(sin, cos) - 2 * spin if cos > 0.85 else -energy * math.copysign(1, spin)
     return np.array([min(max(torque, -2), 2)], np.float32)
+
+
+def regulate(observation: np.ndarray) -> int:
+    """Heat from below 18 degrees until above 22. In between it does as it did: its previous action is a true cause."""
+    degrees, heating = observation
+    return int(degrees < (22 if heating else 18))

@@ -1,11 +1,9 @@
 """Mask discovery as the features grow from 3 to 100, and on other tasks than MountainCar."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import pandas as pd
 
-from causal_rl.imitation.cloning import Method
 from causal_rl.plots import Figure
 from causal_rl.studies import charts
 from causal_rl.studies.intervals import over_seeds
@@ -22,22 +20,24 @@ LABELS = {"right": "right", "noise_kept": "noise kept", "position_kept": "positi
 class ScalingConfig(Config):
     """A case is a task and a number of features. ``evaluations`` episodes score the final policy."""
 
-    methods: tuple[str, ...] = ("de_haan", "posterior")
+    methods: tuple[str, ...] = ("de_haan", "de_haan_standardised", "posterior")
     cases: tuple[tuple[str, int], ...] = (
         *(("mountain-car", features) for features in (3, 10, 30, 100)),
         ("cartpole", 30),
         ("pendulum", 30),
+        ("pendulum-gusts", 30),
+        ("mountain-car-leak", 30),
+        ("thermostat", 30),
     )
     episodes: int = 100
     evaluations: int = 10
 
 
 def run(config: ScalingConfig, method: str, seed: int) -> list[Row]:
-    search = cast(Method, method)
     return [
         {"case": f"{name}, {features}", "features": features} | row
         for name, features in config.cases
-        for row in discovery_curve(make_task(name, features, seed), search, config.episodes, config.evaluations, seed)
+        for row in discovery_curve(make_task(name, features, seed), method, config.episodes, config.evaluations, seed)
     ]
 
 
@@ -78,5 +78,5 @@ def _calibration(last: pd.DataFrame) -> pd.DataFrame:
     return over_seeds(last.assign(**shares), CASE, list(shares))
 
 
-QUICK = ScalingConfig(seeds=1, cases=(("mountain-car", 10), ("cartpole", 10), ("pendulum", 10)), episodes=10)
+QUICK = ScalingConfig(seeds=1, cases=(("mountain-car", 10), ("thermostat", 10)), episodes=10)
 STUDY = Study("mask-scaling", ScalingConfig(), QUICK, run, tables, figures)

@@ -2,15 +2,18 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, cast
 
 import gymnasium
 import pandas as pd
 
 from causal_rl.imitation.actors import Actor
-from causal_rl.imitation.cloning import Method, clone, plain_clone
+from causal_rl.imitation.cloning import clone, plain_clone
 from causal_rl.imitation.discovery import discover_mask
+from causal_rl.imitation.results import MaskDiscovery, Method
+from causal_rl.imitation.training import Schedule
 from causal_rl.plots import Figure
 from causal_rl.studies import charts
 from causal_rl.studies.intervals import over_seeds
@@ -18,17 +21,25 @@ from causal_rl.studies.runner import Config, Row, Study
 from causal_rl.studies.scores import discovery_curve, is_right, mean_return
 from causal_rl.studies.tasks import Task, car_from, make_task
 
-FEATURES = 3
+FEATURES, TIGHT = 3, 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
 class CarConfig(Config):
     """A regime is a task, a number of transitions and whether to standardise. ``evaluations`` episodes score a policy.
 
-    The method ``cloning`` shows the confusion. The others discover a mask, from the usual start or over the map.
+    The method ``cloning`` shows the confusion. The others discover a mask, from the usual start or over each of the
+    ``maps``, which are a task and a time limit.
     """
 
-    methods: tuple[str, ...] = ("cloning", "de_haan", "posterior", "de_haan_map", "posterior_map")
+    methods: tuple[str, ...] = (
+        "cloning",
+        "de_haan",
+        "de_haan_standardised",
+        "posterior",
+        "de_haan_map",
+        "posterior_map",
+    )
     regimes: tuple[tuple[str, int, bool], ...] = (
         ("mountain-car", 300, False),
         ("mountain-car", 5000, True),
@@ -37,18 +48,18 @@ class CarConfig(Config):
     )
     episodes: int = 10
     evaluations: int = 20
+    maps: tuple[tuple[str, int], ...] = (("mountain-car", 200), ("mountain-car", 100), ("mountain-car-leak", 100))
     positions: tuple[float, ...] = (-1.1, -0.8, -0.5, -0.2, 0.1, 0.4)
-    velocities: tuple[float, ...] = (-0.06, -0.03, 0.0, 0.03, 0.06)
+    velocities: tuple[float, ...] = (-0.05, 0.0, 0.05)
     starts: tuple[Literal["direct", "targeted", "demonstrated"], ...] = ("direct", "targeted", "demonstrated")
 
 
 def run(config: CarConfig, method: str, seed: int) -> list[Row]:
     if method == "cloning":
         return [row for regime in config.regimes for row in _confusion(config, *regime, seed)]
-    task, search = make_task("mountain-car", FEATURES, seed), cast(Method, method.removesuffix("_map"))
     if method.endswith("_map"):
-        return _map(config, task, search, seed)
-    return discovery_curve(task, search, config.episodes, config.evaluations, seed)
+        return _maps(config, cast(Method, method.removesuffix("_map")), seed)
+    return discovery_curve(make_task("mountain-car", FEATURES, seed), method, config.episodes, config.evaluations, seed)
 
 
 def _confusion(config: CarConfig, name: str, transitions: int, standardise: bool, seed: int) -> list[Row]:
@@ -69,34 +80,37 @@ def _confusion(config: CarConfig, name: str, transitions: int, standardise: bool
     ]
 
 
-def _map(config: CarConfig, task: Task, method: Method, seed: int) -> list[Row]:
-    """One network serves every start. Each state has a seed of its own, which the ways of starting share."""
-    network = clone(task.demonstrations, task.env.action_space, seed=seed, method=method)
-    states = list(itertools.product(config.positions, config.velocities))
-    rows = []
-    for draw, (position, velocity) in enumerate(states, seed * len(states)):
-        state = {"position": position, "velocity": velocity}
-        env = car_from(state, FEATURES, seed)
-        place = state | {"informative": int(_informative(env, task))}
-        for start in config.starts:
-            found = discover_mask(
-                task.demonstrations,
-                env,
-                episodes=config.episodes,
-                seed=draw,
-                start=start,
-                method=method,
-                network=network,
-            )
-            unsure = set(found.undetermined) & {*task.needed, *task.confounders}
-            verdict = {"right": int(is_right(task, found.inclusion)), "undetermined": int(bool(unsure))}
-            rows.append(place | {"start": start} | verdict | {"steps": found.trials["steps"].sum()})
+def _maps(config: CarConfig, method: Method, seed: int) -> list[Row]:
+    """One network serves every start of a task. Each state has a seed of its own, which the ways of starting share."""
+    rows, states = [], list(itertools.product(config.positions, config.velocities))
+    for name, maps in itertools.groupby(config.maps, key=lambda pair: pair[0]):
+        task = make_task(name, FEATURES, seed)
+        network = clone(task.demonstrations, task.env.action_space, seed=seed, method=method)
+        network = replace(network, final=Schedule(0))  # Only the mask is judged.
+        discover = partial(discover_mask, task.demonstrations, episodes=config.episodes, method=method, network=network)
+        for (_, limit), (draw, (position, velocity)) in itertools.product(maps, enumerate(states, seed * len(states))):
+            state = {"position": position, "velocity": velocity}
+            env = car_from(name, state, FEATURES, seed, limit)
+            place = {"map": f"{name}, {limit} steps"} | state | {"states": _kind(env, task, limit)}
+            rows += [
+                place | {"start": start} | _verdict(task, discover(env, seed=draw, start=start))
+                for start in config.starts
+            ]
     return rows
 
 
-def _informative(env: gymnasium.Env, task: Task) -> bool:
-    """Whether the expert gains more than one step on a car that only ever pushes away from the goal."""
-    return mean_return(env, task.expert, 1, 0) > mean_return(env, lambda _: 0, 1, 0) + 1
+def _verdict(task: Task, found: MaskDiscovery) -> Row:
+    unsure = set(found.undetermined) & {*task.needed, *task.confounders}
+    right = is_right(task, found.inclusion)
+    return {"right": int(right), "undetermined": int(bool(unsure)), "steps": found.trials["steps"].sum()}
+
+
+def _kind(env: gymnasium.Env, task: Task, limit: int) -> str:
+    """Returns say nothing where the expert has little time to spare, or hardly beats a car that only pushes away."""
+    expert = mean_return(env, task.expert, 1, 0)
+    if expert <= -TIGHT * limit:
+        return "too far"
+    return "informative" if expert > mean_return(env, lambda _: 0, 1, 0) + 1 else "too near"
 
 
 def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -108,9 +122,8 @@ def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
         last = curve[curve["episodes"] == curve["episodes"].max()]
         found["discovery"] = over_seeds(last, ["method"], ["right", "position_kept", "return", "seconds"])
     if len(starts):
-        kinds = starts.assign(states=starts["informative"].map({1: "informative", 0: "uninformative"}))
         measures = ["right", "points_over_direct", "undetermined", "steps"]
-        found["starts"] = over_seeds(_paired(kinds), ["method", "states", "start"], measures)
+        found["starts"] = over_seeds(_paired(starts), ["method", "map", "states", "start"], measures)
     return found
 
 
@@ -123,17 +136,19 @@ def figures(results: pd.DataFrame) -> dict[str, Figure]:
     if len(curve):
         shares = over_seeds(curve, ["method", "episodes"], ["right", "position_kept"])
         found["discovery"] = charts.curves(shares, "episodes", "measure", "share of runs")
-    if len(starts):
-        named = starts.assign(panel=starts["method"].str.removesuffix("_map") + ", " + starts["start"])
+    for method, part in starts.groupby("method"):
+        named = part.assign(panel=part["map"].str.replace("mountain-", "") + ", " + part["start"])
         shares = over_seeds(named, ["panel", "position", "velocity"], ["right"])
-        found["starts"] = charts.maps(shares, "position", "velocity", "panel", "share right", starts["start"].nunique())
+        found[str(method)] = charts.maps(
+            shares, "position", "velocity", "panel", "share right", part["start"].nunique()
+        )
     return found
 
 
 def _paired(starts: pd.DataFrame) -> pd.DataFrame:
     """Adds each verdict's gain, in percentage points, on the direct one that shares its network and its state."""
     direct = starts["start"] == "direct"
-    shared = [starts[name] for name in ("method", "seed", "position", "velocity")]
+    shared = [starts[name] for name in ("method", "map", "seed", "position", "velocity")]
     gain = starts["right"] - starts["right"].where(direct).groupby(shared).transform("first")
     return starts.assign(points_over_direct=100 * gain.mask(direct))
 
@@ -144,6 +159,11 @@ def _parts(results: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFr
 
 
 QUICK = CarConfig(
-    seeds=1, regimes=(("mountain-car", 300, False),), evaluations=5, positions=(-0.5, 0.4), velocities=(0.0, 0.06)
+    seeds=1,
+    regimes=(("mountain-car", 300, False),),
+    evaluations=5,
+    maps=(("mountain-car", 200),),
+    positions=(-0.5, 0.4),
+    velocities=(0.0, 0.06),
 )
 STUDY = Study("mountain-car", CarConfig(), QUICK, run, tables, figures)

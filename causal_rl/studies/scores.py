@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
 import pandas as pd
 
-from causal_rl.imitation.cloning import Method, clone
+from causal_rl.imitation.cloning import clone
 from causal_rl.imitation.discovery import discover_mask
+from causal_rl.imitation.results import Method
 from causal_rl.studies.runner import Row
 from causal_rl.studies.tasks import Task
 
@@ -52,12 +53,17 @@ def judge(task: Task, inclusion: pd.Series) -> Row:
     }
 
 
-def discovery_curve(task: Task, method: Method, episodes: int, evaluations: int, seed: int) -> list[Row]:
-    """A row after each episode, with the seconds since training began. The last has the final policy's return."""
-    began = time.perf_counter()
-    network = clone(task.demonstrations, task.env.action_space, seed=seed, method=method)
+def discovery_curve(task: Task, method: str, episodes: int, evaluations: int, seed: int) -> list[Row]:
+    """A row after each episode, with the seconds since training began. The last has the final policy's return.
+
+    ``de_haan_standardised`` is the baseline, given the scaled features that ours has.
+    """
+    began, search = time.perf_counter(), cast(Method, method.removesuffix("_standardised"))
+    network = clone(
+        task.demonstrations, task.env.action_space, seed=seed, method=search, standardise=method != "de_haan"
+    )
     training = time.perf_counter() - began
-    found = discover_mask(task.demonstrations, task.env, episodes=episodes, seed=seed, method=method, network=network)
+    found = discover_mask(task.demonstrations, task.env, episodes=episodes, seed=seed, method=search, network=network)
     rows = [
         {"episodes": episode, "seconds": training + seconds} | judge(task, found.history.iloc[episode])
         for episode, seconds in enumerate([0.0, *found.trials["seconds"]])

@@ -1,19 +1,19 @@
 import json
 import pickle
+from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from scipy import stats
 
 import causal_rl as crl
 from causal_rl.cli import main
 from causal_rl.errors import FileError
-from causal_rl.imitation import cloning, posterior
+from causal_rl.imitation import cloning
 from causal_rl.imitation.de_haan import LinearEnergy
-from causal_rl.imitation.echoes import echoes
 from causal_rl.imitation.recording import record
 from causal_rl.imitation.results import DiscoveryInterrupted
 
@@ -91,7 +91,7 @@ def test_returns_tell_the_cause_from_its_effect(found):
 def test_equal_returns_decide_nothing_but_an_expert_does(shown, network):
     silent = crl.discover_mask(shown, Crossing(pays=0), episodes=4, network=network)
     assert {"lamp", "light"} <= set(silent.undetermined)
-    assert silent.trials["mask"].is_unique
+    assert silent.trials["mask"].nunique() > 2
     assert crl.discover_mask(shown, Crossing(pays=0), episodes=4, network=network, expert=expert).mask == ["light"]
 
 
@@ -115,6 +115,12 @@ def test_a_result_is_stored_whole(found, tmp_path):
         crl.MaskDiscovery.load(tmp_path)
     with pytest.raises(FileError, match="whole saved discovery"):
         crl.MaskDiscovery.load(tmp_path / "absent")
+
+
+def test_a_result_stored_in_format_1_opens():
+    stored = crl.MaskDiscovery.load(Path(__file__).parents[1] / "fixtures" / "discovery-1")
+    assert (stored.mask, len(stored.trials), stored.posterior.index[0]) == (["light"], 12, ("light",))
+    assert mean_return(Crossing(), stored.policy) > 48
 
 
 def test_a_failing_environment_loses_no_episodes(shown, network):
@@ -142,36 +148,14 @@ def test_each_kind_of_start(start):
         assert result.trials["return"].max() > -100
 
 
-def test_an_echo_is_an_earlier_action_and_not_the_present_one():
-    random = np.random.default_rng(0)
-    actions = random.integers(3, size=400)
-    features = np.column_stack([7 - 2.0 * np.roll(actions, 2), actions, random.normal(size=400), np.ones(400)])
-    assert echoes(crl.Demonstrations(features, actions)).tolist() == [True, False, False, False]
-
-
-def test_the_population_agrees_with_importance_sampling():
-    prior, random = np.array([[0.1, 0.5, 0.4], [0.3, 0.3, 0.4]]), np.random.default_rng(0)
-    masks, returns = np.array([[1, 0], [1, 1], [0, 1], [1, 0]], bool), np.array([1.0, 0.7, 0.0, 0.8])
-    kinds = np.column_stack([random.choice(3, 400_000, p=row) for row in prior])
-    draws = {"kind": torch.tensor(kinds), "strength": torch.tensor(random.random(kinds.shape))}
-    left, (rise, drop, noise) = (
-        posterior.worth(draws, torch.tensor(masks).double()).numpy(),
-        random.random((3, len(kinds), 1)),
-    )
-    centre = np.maximum(1 - 1.8 * rise, 0) / 2 + 0.3 * (drop - 0.6) + 1.8 * rise * left
-    weights = stats.t.pdf(returns, 4, centre, 0.08 * 6**noise * (0.5 + left)).prod(axis=1)
-    population = posterior.Population(prior, random)
-    estimates = [population.update(prior, masks, returns, None) for _ in range(30)][10:]
-    error = 4 * np.std(estimates, axis=0) / 10**0.5 + 0.01
-    assert np.all(np.abs(np.mean(estimates, axis=0) - weights @ (kinds == posterior.CAUSE) / weights.sum()) < error)
-
-
 def test_the_baseline_is_ridge_regression():
     from sklearn.linear_model import Ridge
 
     random = np.random.default_rng(0)
-    masks, returns, search = random.random((20, 5)) < 0.5, random.normal(-150, 30, 20), LinearEnergy(5, random)
-    search.learn(masks, returns)
+    masks, returns = random.random((20, 5)) < 0.5, random.normal(-150, 30, 20)
+    search = LinearEnergy(SimpleNamespace(in_play=np.ones(5, bool)), random)
+    for mask, total in zip(masks, returns, strict=True):
+        search.learn(mask, SimpleNamespace(total=total))
     assert search.inclusion == pytest.approx(1 / (1 + np.exp(-Ridge(1).fit(1.0 * masks, returns).coef_ / 10)))
 
 

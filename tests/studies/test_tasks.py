@@ -8,7 +8,16 @@ from causal_rl.studies.tasks import car_from, make_task
 
 
 @pytest.mark.parametrize(
-    ("name", "least"), [("mountain-car", -110), ("mountain-car-swing", -125), ("cartpole", 500), ("pendulum", -250)]
+    ("name", "least"),
+    [
+        ("mountain-car", -110),
+        ("mountain-car-swing", -125),
+        ("cartpole", 500),
+        ("pendulum", -250),
+        ("pendulum-gusts", -250),
+        ("thermostat", -30),
+        ("mountain-car-leak", -110),
+    ],
 )
 def test_an_expert_does_well_and_reads_its_causes_alone(name, least):
     task = make_task(name, 10, seed=1)
@@ -40,7 +49,7 @@ def test_the_seed_sets_the_order_and_the_data():
 
 def test_a_fixed_start_keeps_the_tasks_order():
     task = make_task("mountain-car", 3, seed=4)
-    observation, _ = car_from({"position": 0.25, "velocity": 0.03}, 3, seed=4).reset(seed=0)
+    observation, _ = car_from("mountain-car", {"position": 0.25, "velocity": 0.03}, 3, seed=4).reset(seed=0)
     seen = dict(zip(task.features, observation, strict=True))
     assert (seen["position"], seen["velocity"]) == pytest.approx((0.25, 0.03))
 
