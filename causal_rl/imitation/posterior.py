@@ -8,7 +8,7 @@ further its actions depart from the stand-in's, so each is evidence about every 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ def log_likelihood(model: Callable[[Evidence, np.ndarray], None], evidence: Evid
     trace = pyro.poutine.trace(pyro.condition(model, {"curve": CURVES[:, None]})).get_trace(evidence, masks)
     sites: Any = (trace.nodes[name] for name in trace.observation_nodes)
     terms = [(site["scale"] * site["fn"].log_prob(site["value"])).sum(dim=-1) for site in sites]
-    return torch.stack(terms).sum(dim=0).logsumexp(dim=-1).numpy()
+    return reduce(torch.add, terms).logsumexp(dim=-1).numpy()
 
 
 class Population:
