@@ -52,6 +52,10 @@ class Unreachable(QueryError):
         self.states = list(states)
 
 
+class NotIdentifiable(QueryError):
+    """The data cannot tell, however many rows there are: a cause is hidden, or what is asked about was never done."""
+
+
 class UncompiledWarning(UserWarning):
     """A function runs as plain Python. The answers are the same, but they come more slowly."""
 

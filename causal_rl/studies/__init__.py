@@ -20,6 +20,7 @@ STUDIES = (
     "traffic",
     "levels",
     "procgen",
+    "confounded-logs",
 )
 
 
