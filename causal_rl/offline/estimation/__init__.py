@@ -1,0 +1,1 @@
+"""The mean of an outcome under an intervention, from a table and a graph."""
