@@ -7,11 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from causal_rl.errors import MechanismError, ModelError, suggestion
+from causal_rl.errors import MechanismError, ModelError, NotIdentifiable, suggestion
 from causal_rl.scm.distributions import Distribution, Point
 from causal_rl.scm.domains import Domain, Number, as_number
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.scipy_laws import from_scipy, is_scipy_law
+
+
+class NotLogged(MechanismError, NotIdentifiable):
+    """A fitted mechanism met inputs of which its logs say nothing. It raises this with the problem and the way out.
+
+    Like any failure of a mechanism, it only stops a query that can come to those inputs.
+    """
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,12 +91,17 @@ class Variable:
         return self.error(f"has no distribution{_at(step)}: it had {shown}", values, remedy)
 
     def failure(self, error: Exception, values: Mapping[str, Any], step: int | None) -> MechanismError:
+        if isinstance(error, NotLogged):
+            return NotLogged(f"{error.args[0]}{_at(step)}{self._from(values)}.", *error.args[1:])
         problem = f"raised {type(error).__name__} ({error}){_at(step)}"
         return self.error(problem, values, "Make the mechanism handle these inputs.")
 
     def error(self, problem: str, values: Mapping[str, Any], remedy: str) -> MechanismError:
+        return MechanismError(f"`{self.name}` {problem}{self._from(values)}. {remedy}".strip())
+
+    def _from(self, values: Mapping[str, Any]) -> str:
         inputs = ", ".join(f"{parent}={_short(values[parent])}" for parent in self.parents if parent in values)
-        return MechanismError(f"`{self.name}` {problem}{f', from {inputs}' if inputs else ''}. {remedy}".strip())
+        return f", from {inputs}" if inputs else ""
 
 
 def declare(name: str, entry: Any, domain: Domain | None, known: Collection[str], remedy: str = "") -> Variable:

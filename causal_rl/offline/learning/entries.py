@@ -1,0 +1,93 @@
+"""Joins fitted laws into the ``initial`` or the ``step`` of a model."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from causal_rl.errors import NotIdentifiable, listing
+from causal_rl.offline.learning.families import Family
+from causal_rl.offline.learning.laws import Sample, fit_law
+from causal_rl.offline.learning.records import Records
+from causal_rl.offline.learning.regression import Learner
+from causal_rl.offline.logs import OUTCOMES
+from causal_rl.scm.mechanisms import Mechanism
+from causal_rl.scm.variables import NotLogged
+
+UNSEEN = "(unseen)"
+
+
+def fit_entries(
+    families: Sequence[Family],
+    records: Records,
+    within: np.ndarray | bool,
+    real: Collection[str],
+    learner: Learner,
+    halting: bool = False,
+) -> dict[str, Any]:
+    """Entries learned from the rows ``within``. With ``halting``, unseen inputs end the episode, and are not refused.
+
+    A variable that stands in for hidden causes is a copy of a helper, ``(x)``, which is what its district reads. A
+    `do` on it then leaves the district as it was, as it leaves the hidden causes.
+    """
+    replaced = OUTCOMES if halting else ()
+    copied = {*replaced, *(name for family in families for name in family.linked)}
+    entries: dict[str, Any] = {}
+    for family in families:
+        name = family.name
+        rows = np.flatnonzero(records.rows([name, *family.linked], family.parents) & within)
+        if not len(rows):
+            raise NotIdentifiable(f"No logged step shows what `{name}` does when left alone. Log some that do.")
+        sources = {_own(item) if item in (*family.linked, *replaced) else item: item for item in family.given}
+        excuses = [_own("terminated") if halting else "terminated"] * (name in records.cut_short)
+        if family.entangled:
+            excuses.append(f"({name}: check)")
+            entries[excuses[-1]] = _left_alone(family)
+        sample = Sample(
+            name,
+            records.columns[name].take(rows),
+            {held: records.columns[item].take(rows) for held, item in sources.items()},
+            frozenset(held for held, item in {**sources, name: name}.items() if item in real),
+            tuple(excuses),
+            lenient=halting or not family.parents,
+        )
+        fitted = fit_law(sample, learner)
+        entries |= fitted.helpers | {_own(name) if name in copied else name: fitted.entry}
+        if name in copied:
+            entries[name] = Mechanism(lambda value: value, [_own(name)])
+        if halting:
+            entries[sample.helper("unseen")] = fitted.unseen
+    return _halting(entries, [family.name for family in families], records.cut_short) if halting else entries
+
+
+def _own(name: str) -> str:
+    return f"({name})"
+
+
+def _left_alone(family: Family) -> Mechanism:
+    """Refuses a `do` on a variable that is both a cause of this one and confounded with it. Otherwise it is 0."""
+    count = len(family.entangled)
+    problem = f"The logs cannot tell how `{family.name}` responds to a `do` on {listing(family.entangled)}"
+    remedy = f"They share hidden causes, among {listing(family.hidden)}. Log those, or use `bounds`."
+
+    def check(*values: float) -> int:
+        if sum(values[place] != values[count + place] for place in range(count)):
+            raise NotLogged(problem, remedy)
+        return 0
+
+    return Mechanism(check, [*family.entangled, *map(_own, family.entangled)])
+
+
+def _halting(entries: dict[str, Any], names: Sequence[str], cut_short: Collection[str]) -> dict[str, Any]:
+    """A step at which any law has no data is the last, and earns the param ``unseen``."""
+    entries.setdefault(_own("terminated"), 0)
+    flags, moot = [f"({name}: unseen)" for name in names], tuple(name in cut_short for name in names)
+
+    def unseen(ended: int, *missed: int) -> bool:
+        return sum(flag * (1 - ended * moot[place]) for place, flag in enumerate(missed)) > 0
+
+    return entries | {
+        UNSEEN: Mechanism(unseen, [_own("terminated"), *flags]),
+        "terminated": Mechanism(lambda lost, ended: max(lost, ended), [UNSEEN, _own("terminated")]),
+        "reward": Mechanism(lambda lost, reward, fixed: fixed if lost else reward, [UNSEEN, _own("reward"), "unseen"]),
+    }
