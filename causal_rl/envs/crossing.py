@@ -22,9 +22,8 @@ def traffic(start: Start = "training", *, switch: float = 0.1, hesitation: float
     """Reaching the goal pays 1. Entering the crossing on red, or hitting a car, pays −1. Each ends the episode.
 
     The agent is ``gap`` cells behind the queue, or ahead of it if ``leading``, as it is from the validation start. The
-    light changes with probability ``switch`` at each step. The queue brakes on red until it is over the crossing, and
-    otherwise with probability ``hesitation``. So behind the queue, whoever stops for its brake lights stops on red.
-    Cars leave the road at the goal.
+    light changes with probability ``switch`` at each step. The queue brakes on red, and otherwise with probability
+    ``hesitation``. So behind the queue, whoever stops for its brake lights stops on red. Cars turn off at the crossing.
     """
     require_choice(start, "start", Start)
     leading = int(start == "validation")
@@ -33,7 +32,7 @@ def traffic(start: Start = "training", *, switch: float = 0.1, hesitation: float
             "position": Discrete(GOAL + 1),
             "red": Discrete(2),
             "leading": Discrete(2),
-            "gap": Discrete(GOAL),
+            "gap": Discrete(CROSSING + 1),
             "braking": Discrete(2),
         },
         action={"forward": Discrete(2)},
@@ -42,23 +41,19 @@ def traffic(start: Start = "training", *, switch: float = 0.1, hesitation: float
             "red": 0,
             "leading": leading,
             "gap": 0,
-            "braking": Bernoulli(_braking),
+            "braking": Bernoulli(lambda red, hesitation: 1.0 if red else hesitation),
         },
         step={
             "moves": lambda position, forward: forward and position < GOAL,
             "ran_light": lambda moves, position, red: moves and position == LINE and red,
-            "car_ahead": lambda position, leading, gap: gap == 0 and not leading and position + 1 < GOAL,
+            "car_ahead": lambda position, leading, gap: gap == 0 and not leading and position < CROSSING,
             "crashed": lambda moves, car_ahead, braking: moves and car_ahead and braking,
             "next_position": lambda position, moves, crashed: position + (moves and not crashed),
             "next_red": Bernoulli(lambda red, switch: 1 - switch if red else switch),
             "next_leading": lambda leading: leading,
             "gained": lambda moves, braking: moves - (not braking),
-            "next_gap": lambda gap, leading, gained: min(max(gap + (gained if leading else -gained), 0), GOAL - 1),
-            "next_braking": Bernoulli(
-                lambda next_position, next_red, next_leading, next_gap, hesitation: _braking(
-                    next_position, next_red, next_leading, next_gap, hesitation
-                )
-            ),
+            "next_gap": lambda gap, leading, gained: min(max(gap + (gained if leading else -gained), 0), CROSSING),
+            "next_braking": Bernoulli(lambda next_red, hesitation: 1.0 if next_red else hesitation),
             "reward": lambda moves, ran_light, crashed, next_position: (
                 -1 if ran_light or crashed else moves and next_position == GOAL
             ),
@@ -68,11 +63,6 @@ def traffic(start: Start = "training", *, switch: float = 0.1, hesitation: float
         discount=0.9,
         time_limit=100,
     )
-
-
-def _braking(position: int, red: int, leading: int, gap: int, hesitation: float) -> float:
-    held = red and (leading or position + gap < CROSSING)
-    return 1.0 if held else hesitation
 
 
 def is_encounter(position: int, red: int, leading: int, gap: int, **_: int) -> bool:

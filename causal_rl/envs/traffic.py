@@ -21,6 +21,7 @@ def _mission() -> str:
 class TrafficEnv(MiniGridEnv):
     """The actions are 0, to wait, and 1, to drive forward. Cars are blue balls, and yellow while they brake.
 
+    The light is the colour of the crossing's square, so a car on it hides it. ``post`` also shows it beside the road.
     ``model`` holds the rules and takes every step, so its Q* is this environment's. ``reset(options={"do": ...})``
     intervenes on an episode. Other settings are MiniGrid's.
     """
@@ -30,10 +31,11 @@ class TrafficEnv(MiniGridEnv):
         start: Start = "training",
         switch: float = 0.1,
         hesitation: float = 0.3,
+        post: bool = False,
         max_steps: int | None = None,
         **settings: Any,
     ) -> None:
-        self.model = traffic(start, switch=switch, hesitation=hesitation)
+        self.model, self.post = traffic(start, switch=switch, hesitation=hesitation), post
         self._rules = CausalEnv(self.model, max_steps)
         settings = {"see_through_walls": True, "highlight": False} | settings
         super().__init__(MissionSpace(_mission), width=GOAL + 3, height=3, max_steps=self._rules.time_limit, **settings)
@@ -72,13 +74,13 @@ class TrafficEnv(MiniGridEnv):
         self._lay_out(**self.state)
 
     def _lay_out(self, position: int, red: int, leading: int, gap: int, braking: int) -> None:
-        """The crossing's posts show the light too, since a car can cover the square itself."""
         self.grid, light = Grid(self.width, self.height), "red" if red else "green"
         self.grid.wall_rect(0, 0, self.width, self.height)
-        self.grid.vert_wall(CROSSING + 1, 0, self.height, lambda: Wall(light))
+        if self.post:
+            self.grid.set(CROSSING + 1, LANE - 1, Wall(light))
         road = {CROSSING: Floor(light), GOAL: Goal()}
         for distance in range(gap + 1, gap + 1 + CARS):
-            if 0 <= (cell := position - distance if leading else position + distance) < GOAL:
+            if 0 <= (cell := position - distance if leading else position + distance) <= CROSSING:
                 road[cell] = Ball("yellow" if braking else "blue")
         for cell, item in road.items():
             self.grid.set(cell + 1, LANE, item)

@@ -1,0 +1,166 @@
+"""Trains the members on rewards and the targeting head on their disagreement, from one replay buffer."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from causal_rl.errors import NotConverged
+from causal_rl.exploration.deep.interface import Interface
+from causal_rl.exploration.deep.networks import CHUNK, STEADYING, Encoder, Networks
+from causal_rl.exploration.deep.replay import Replay
+from causal_rl.exploration.deep.settings import Settings
+from causal_rl.exploration.deep.stack import Trace
+from causal_rl.exploration.loop import Transition
+from causal_rl.progress import progress
+
+GAP = 5
+"""Members learn each action's shortfall from the best this many times larger than it is (Baird's advantage learning).
+
+Shortfalls are often smaller than a network's errors, which would then pick the action. Results undo the factor.
+"""
+TYPICAL_RATE = 0.01
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+
+
+class Learner:
+    """Member k regresses on r + γ max Q_k(s′), from its own target network, with an Exp(1) weight for each transition.
+
+    The bonus b(s, a) is the members' standard deviation, over its typical value in the buffer. The targeting value is
+    H(s, a) = (1 − γ_H) b(s, a) + γ_H E max H(s′). Only the second term is learned, so the first is never out of date.
+    A termination leads to another episode, so it is worth a typical bonus, 1. At 0, targeting would loiter to avoid it.
+    """
+
+    def __init__(
+        self, interface: Interface, settings: Settings, encoder: Encoder, seed: int, device: torch.device, offline: int
+    ) -> None:
+        self.interface, self.settings = interface, settings
+        self.replay = Replay(interface, settings.members + 1, offline, settings.buffer)
+        self.random = np.random.default_rng([seed, 0])
+        self.networks = networks = Networks(interface, settings, encoder, int(self.random.integers(2**63)), device)
+        self.calibrated, self.updates, self.reward_scale, self.typical_spread = False, 0, 0.0, 1.0
+        self._trained, self._trailing = (
+            [part.stack.weights, *(item for item in part.encoder.parameters() if item.requires_grad)]
+            for part in (networks.online, networks.target)
+        )
+        self._latest_prior = b"", np.empty(0)
+        self._gradient = torch.zeros_like(self._trained[0])
+        self._gradient_layers = networks.online.stack.layers_of(self._gradient)
+        self._moments = [[torch.zeros_like(item) for item in self._trained] for _ in range(2)]
+        self._counts = [torch.zeros((), device=device) for _ in self._trained]
+
+    @property
+    def scale(self) -> float:
+        """The networks' unit of value, so that one prior and one learning rate suit rewards of any size."""
+        return self.reward_scale or 1.0
+
+    def values(self, observation: np.ndarray) -> np.ndarray:
+        """Every head's value of each action at one observation, in the networks' units."""
+        return self.networks.learned(observation[None])[0] + self._prior(observation)
+
+    def _prior(self, observation: np.ndarray) -> np.ndarray:
+        """An observation comes up three times in a row: as where a step led, to act on, and as where the next began."""
+        if (key := observation.tobytes()) != self._latest_prior[0]:
+            self._latest_prior = key, self.networks.priors(observation[None])[0]
+        return self._latest_prior[1]
+
+    def add(self, step: Transition) -> None:
+        observation, action, reward, following, terminated = step[:5]
+        priors = (self._prior(observation), self._prior(following)) if self.calibrated else (0, 0)
+        self.replay.add((action, reward, terminated, self._weights(1)[0], *priors, observation, following))
+        self.reward_scale = max(self.reward_scale, abs(reward))
+
+    def add_offline(self, offline: Mapping[str, np.ndarray]) -> None:
+        rows = self.replay.filled
+        for name, column in offline.items():
+            rows[name] = column
+        rows["weight"] = self._weights(len(rows))
+        self.calibrate()
+
+    def pretrain(self) -> None:
+        with progress("Pretraining", self.settings.pretrain) as advance:
+            for _ in range(self.settings.pretrain):
+                self.update()
+                advance(1)
+
+    def _weights(self, rows: int) -> np.ndarray:
+        weights = self.random.exponential(size=(rows, self.networks.heads))
+        weights[:, -1] = 1
+        return weights
+
+    def calibrate(self) -> None:
+        """Set the scales of inputs, priors and values from what the buffer holds."""
+        rows, settings = self.replay.filled, self.settings
+        self.networks.calibrate(rows["observation"][:: math.ceil(len(rows) / CHUNK)].copy(), settings.prior_scale)
+        rows["prior"] = self.networks.priors(rows["observation"])
+        rows["next_prior"] = self.networks.priors(rows["next_observation"])
+        sizes = abs(rows["reward"])
+        ending = max(1 - settings.discount * (1 - rows["terminated"].mean()), 1 / len(rows))
+        self.reward_scale = float(max(sizes.max(), sizes.mean() / ending))
+        self.typical_spread, self.calibrated = settings.prior_scale or 1.0, True
+
+    def update(self) -> None:
+        """One step of Adam for every head. Nothing is changed unless the loss and its gradient are finite."""
+        networks, stack = self.networks, self.networks.online.stack
+        rows = self.replay.sample(self.settings.batch, self.random)
+        batch = {name: networks.tensor(rows[name]) for name in rows.dtype.names}
+        features = networks.online.encoder(networks.inputs(batch["observation"]))
+        with torch.no_grad():
+            goals, spread = self._goals(batch)
+            trace: Trace = []
+            values = stack.forward(features, trace)
+            taken = batch["action"].expand(stack.members, -1).unsqueeze(2)
+            errors = values.add_(batch["prior"].transpose(0, 1)).gather(2, taken).squeeze(2)
+            errors[:-1].lerp_(values[:-1].amax(2), 1 - 1 / GAP)
+            errors.sub_(goals)
+            weighted = errors.mul_(batch["weight"].T).div_(len(rows))
+            slope = torch.zeros_like(values).scatter_(2, taken, weighted.unsqueeze(2))
+            slope = stack.backward(trace, slope, self._gradient_layers)
+            gradients = [self._gradient]
+            if features.requires_grad:
+                slope[-1] = 0  # The encoder learns from the members alone.
+                gradients += torch.autograd.grad(
+                    features, self._trained[1:], stack.slope_at_inputs(slope), materialize_grads=True
+                )
+            self._descend(gradients)
+        self.typical_spread += TYPICAL_RATE * (spread - self.typical_spread)
+        self.updates += 1
+
+    def _goals(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, float]:
+        """What each head should give, as ``[head, row]``, and the members' mean spread at the next observations."""
+        networks, settings = self.networks, self.settings
+        inputs = networks.inputs(batch["next_observation"])
+        values = networks.target(inputs).add_(batch["next_prior"].transpose(0, 1))
+        spread = values[:-1].std(0)
+        values[-1].add_(spread, alpha=self.bonus_weight)
+        goals = values.amax(2).mul_(1 - batch["terminated"])
+        goals[:-1].mul_(settings.discount).add_(batch["reward"], alpha=1 / self.scale)
+        goals[-1].add_(batch["terminated"]).mul_(settings.targeting_discount)
+        return goals, spread.mean().item()
+
+    @property
+    def bonus_weight(self) -> float:
+        """Turns the members' spread into (1 − γ_H) b."""
+        return (1 - self.settings.targeting_discount) / max(self.typical_spread, 1e-9)
+
+    def _descend(self, gradients: list[Tensor]) -> None:
+        gradients = [  # Fused Adam pairs entries by their place in memory.
+            item if item.stride() == like.stride() else torch.empty_like(like).copy_(item)
+            for item, like in zip(gradients, self._trained, strict=True)
+        ]
+        if not math.isfinite(sum(item.sum() for item in gradients)):
+            raise NotConverged(f"The loss or its gradient is not finite, at update {self.updates + 1:,}. {STEADYING}")
+        fused = self.networks.device.type in ("cpu", "cuda")
+        rate = self.settings.learning_rate
+        adam(self._trained, gradients, *self._moments, [], self._counts, fused=fused, lr=rate, **_ADAM)
+        for trailing, trained in zip(self._trailing, self._trained, strict=True):
+            trailing.lerp_(trained, self.settings.target_rate)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Every weight and every statistic of Adam, by name. Writing to them restores a learner."""
+        adams = {"mean": self._moments[0], "square": self._moments[1], "count": self._counts}
+        named = {f"adam.{name}.{place}": item for name, items in adams.items() for place, item in enumerate(items)}
+        return dict(self.networks.state_dict()) | named
