@@ -42,6 +42,8 @@ class Format:
         stored = folder / f"{self.name}-{hashlib.sha256(content).hexdigest()[:12]}.safetensors"
         header = {"format": f"causal_rl {self.name}", "version": self.version, "arrays": stored.name}
         text = json.dumps(header | dict(about), indent=1)
+        if folder.is_file():
+            raise FileError(f"{folder} is a file, and a {self.name} is saved in a folder. Pick another path.")
         folder.mkdir(parents=True, exist_ok=True)
         write_whole(stored, content)
         write_whole(folder / f"{self.name}.json", text.encode())
@@ -54,8 +56,12 @@ class Format:
         from safetensors import SafetensorError
         from safetensors.numpy import load
 
+        if not (path := Path(folder, f"{self.name}.json")).is_file():
+            raise FileError(
+                f"{folder} is not a folder with a whole saved {self.name}: there is no {path}. Check the path."
+            )
         try:
-            about = json.loads(Path(folder, f"{self.name}.json").read_bytes())
+            about = json.loads(path.read_bytes())
             if about["version"] > self.version:
                 raise FileError(
                     f"{folder} holds version {about['version']} of a saved {self.name}. Upgrade causal_rl to read it."

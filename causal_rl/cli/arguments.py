@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 import causal_rl as crl
 from causal_rl import envs
 from causal_rl.errors import CausalRLError, ModelError, listing, suggestion
@@ -25,19 +27,34 @@ _RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 def load_model(source: str, params: Iterable[str] = ()) -> crl.CausalMDP:
     """A ready model's name, or ``file.py:name``. The name may be left out of a file that has one model."""
+    if not isinstance(found := _made(source), crl.CausalMDP):
+        raise ModelError(f"`{source}` is not a CausalMDP, or a function without arguments that returns one.")
+    return found.with_params({name: value for name, value, _ in _clauses(params, "--param", timed=False)})
+
+
+def load_environment(source: str) -> crl.CausalMDP | gymnasium.Env:
+    """What `load_model` takes, an environment as ``file.py:name``, or a Gymnasium id."""
+    if not _file_and_name(source) and source.replace("-", "_") not in envs.MODELS:
+        try:
+            return gymnasium.make(source)
+        except gymnasium.error.Error as error:
+            raise ModelError(f"`{source}` is no ready model, and Gymnasium cannot make it: {error}") from None
+    if not isinstance(found := _made(source), crl.CausalMDP | gymnasium.Env):
+        raise ModelError(f"`{source}` is not an environment or a CausalMDP, and does not make one without arguments.")
+    return found
+
+
+def _made(source: str) -> Any:
     if split := _file_and_name(source):
         found = _named(*split)
     elif (name := source.replace("-", "_")) in envs.MODELS:
         found = envs.MODELS[name]
     else:
         raise ModelError(f"`{source}` is neither a ready model nor file.py:name. {suggestion(name, envs.MODELS)}")
-    if inspect.isfunction(found) and all(
-        item.default is not item.empty for item in inspect.signature(found).parameters.values()
-    ):
-        found = found()
-    if not isinstance(found, crl.CausalMDP):
-        raise ModelError(f"`{source}` is not a CausalMDP, or a function without arguments that returns one.")
-    return found.with_params({name: value for name, value, _ in _clauses(params, "--param", timed=False)})
+    maker = inspect.isfunction(found) or (inspect.isclass(found) and issubclass(found, gymnasium.Env))
+    if maker and all(item.default is not item.empty for item in inspect.signature(found).parameters.values()):
+        return found()
+    return found
 
 
 def load_policy(text: str, source: str, model: crl.CausalMDP, optimal: Callable[[], Any]) -> Any:

@@ -3,15 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import gymnasium
 from cyclopts import Parameter
 
 import causal_rl as crl
-from causal_rl import envs
-from causal_rl.cli.arguments import load_model
+from causal_rl.cli.arguments import load_environment
 from causal_rl.cli.commands import Json, app
 from causal_rl.cli.output import print_json
-from causal_rl.errors import ModelError
 from causal_rl.imitation.results import DiscoveryInterrupted
 
 
@@ -37,7 +34,7 @@ def discover(
     demos
         Demonstrations: a CSV or Parquet table, an `imitation` .npz, or a Minari dataset.
     env
-        A Gymnasium id, a ready model, or `file.py:name`.
+        A Gymnasium id, a ready model, or `file.py:name` for a model or an environment of your own.
     episodes
         How many to spend on trying masks (default 30).
     actions
@@ -54,7 +51,7 @@ def discover(
         A folder to save the result and its plot in.
     """
     demonstrations = crl.read_demonstrations(demos, actions=list(actions) or None, features=list(features) or None)
-    environment = _environment(env)
+    environment = load_environment(env)
     if out:
         out.mkdir(parents=True, exist_ok=True)
     try:
@@ -72,12 +69,3 @@ def discover(
         print_json(inclusion=result.inclusion.to_dict(), mask=result.mask, undetermined=result.undetermined)
     else:
         print(f"{result}\n\nKept: {', '.join(result.mask) or 'nothing'}")
-
-
-def _environment(name: str) -> gymnasium.Env | crl.CausalMDP:
-    if ".py" in name or name.replace("-", "_") in envs.MODELS:
-        return load_model(name)
-    try:
-        return gymnasium.make(name)
-    except gymnasium.error.Error as error:
-        raise ModelError(f"--env `{name}` is no ready model, and Gymnasium cannot make it: {error}") from None

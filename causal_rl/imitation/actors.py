@@ -32,9 +32,13 @@ class Actions:
         if not isinstance(space, spaces.Box):
             raise ModelError(f"Actions must be Discrete, MultiDiscrete or Box, not {space}. Wrap the environment.")
         table = shown.reshape(len(shown), -1)
-        parts = space.low, space.high, table.mean(axis=0), np.where(table.std(axis=0) > 0, table.std(axis=0), 1)
-        low, high, centre, scale = (tuple(np.ravel(part).tolist()) for part in parts)
-        return cls((), low, high, centre, scale, shape)
+        # Actions are float32, so a bound that float32 would round outwards is moved in.
+        low, high = space.low.astype(np.float32), space.high.astype(np.float32)
+        low = np.where(low < space.low, np.nextafter(low, high), low)
+        high = np.where(high > space.high, np.nextafter(high, low), high)
+        parts = low, high, table.mean(axis=0), np.where(table.std(axis=0) > 0, table.std(axis=0), 1)
+        least, most, centre, scale = (tuple(np.ravel(part).tolist()) for part in parts)
+        return cls((), least, most, centre, scale, shape)
 
     @property
     def outputs(self) -> int:

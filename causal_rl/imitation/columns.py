@@ -17,9 +17,10 @@ class Origin:
 
     source: Path | None = None
     lines: np.ndarray | None = None
+    subject: str = "the demonstrations"
 
     def error(self, problem: str, row: int | None = None, column: str | None = None) -> CausalRLError:
-        place = [f"In {self.source or 'the demonstrations'}"]
+        place = [f"In {self.source or self.subject}"]
         if row is not None:
             place.append(f"row {row}" if self.lines is None else f"row {row} (line {self.lines[row]})")
         if column:

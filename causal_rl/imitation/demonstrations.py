@@ -88,14 +88,26 @@ class Demonstrations:
                 f"an action has {actions.shape[1]} entries, and one from {space} has {len(low)}. "
                 "Check the environment, and which columns hold the actions."
             )
-        slack = 0 if discrete else 2.0**-22 * np.abs(actions)  # The bounds may have been rounded to float32.
-        outside = (actions < low - slack) | (actions > high + slack) | (discrete & (actions % 1 != 0))
+        outside = _outside(actions, low, high) | (discrete & (actions % 1 != 0))
         if outside.any():
             row, place = np.argwhere(outside)[0]
             advice = "Number the actions as it does" if discrete else "Clip the actions to it"
             problem = f"the action {actions[row, place]:g} is outside {space}. {advice}, or check the environment."
             raise self._origin.error(problem, row, self._action_names[place])
         return actions.astype(np.int64 if discrete else np.float64).reshape(len(self), *space.shape or ())
+
+    def check_places(self, space: spaces.Space) -> None:
+        """Refuse a feature that mostly lies outside the range of its place in ``space``. A few rows may stray."""
+        low, high = bounds(space)
+        outside = _outside(self.observations, low, high)
+        for place in np.flatnonzero(outside.mean(axis=0) > 0.5)[:1]:
+            row = int(outside[:, place].argmax())
+            problem = (
+                f"{self.observations[row, place]:g}, like most of the column, is outside the range of the "
+                f"environment's feature {place}, {low[place]:g}..{high[place]:g}. Features are matched by place, so "
+                "put them in its order with `features`, or correct its observation_space."
+            )
+            raise self._origin.error(problem, row, self.features[place])
 
     def to_frame(self) -> "pd.DataFrame":
         """The episode, the features and the action, as `read_demonstrations` takes them."""
@@ -118,6 +130,11 @@ class Demonstrations:
 def vector_name(feature: str) -> str:
     """``goal`` for ``goal[1]``. Any other name is its own."""
     return re.sub(r"(?<=.)(\[\d+\])+$", "", feature)
+
+
+def _outside(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The bounds may have been rounded to float32."""
+    return (values < low - 2.0**-22 * np.abs(low)) | (values > high + 2.0**-22 * np.abs(high))
 
 
 def _filled_columns(data: Any, what: str, origin: Origin) -> tuple[list[str] | None, list[np.ndarray]]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from inspect import isfunction
 from typing import TYPE_CHECKING, Any, Literal
 
 import gymnasium
@@ -39,13 +40,13 @@ def discover_mask(
     The evidence is each episode's return and, given an ``expert`` that takes an observation, its answers in the
     states visited. Episodes ``start`` as the environment does, after a phase that targets the masks' disagreement,
     from a `do`, or from the demonstrations' first states. ``method="de_haan"`` is the baseline. ``network`` reuses
-    the training of an earlier `clone`.
+    the training of an earlier `clone` of the same demonstrations.
     """
     began, episodes, number = time.perf_counter(), as_count(episodes, "episodes"), as_seed(seed) % 2**63
     _check(demonstrations, method, start, expert)
     env = _environment(env)
     view = View.of(env.observation_space, environment_features(env)[0], demonstrations)
-    arena = Arena(env, view, np.random.default_rng(number), keeps_observations=expert is not None)
+    arena = Arena(env, view, np.random.default_rng(number), expert)
     if not isinstance(start, str) or start == "demonstrated":
         arena.start_from(start, demonstrations)
 
@@ -55,15 +56,19 @@ def discover_mask(
 
     with one_thread():
         trained = network or clone(demonstrations, env.action_space, seed=number, method=method)
-        inquiry = Inquiry(demonstrations, trained, arena, method, expert, began)
+        if not np.array_equal(trained.examples.observations, demonstrations.observations) or bool(
+            trained.examples.folds
+        ) != (method == "posterior"):
+            raise QueryError("`network` was cloned from other demonstrations, or for another method. Leave it out.")
+        inquiry = Inquiry(demonstrations, trained, arena, method, began)
         try:
             inquiry.spend(episodes, targeted=start == "targeted")
+            return inquiry.result()
         except KeyboardInterrupt as error:  # It must stay one, or a loop around this call would go on.
             error.partial = inquiry.result()  # type: ignore[attr-defined]
             raise
         except Exception as error:
             raise DiscoveryInterrupted(error, inquiry.result()) from error
-        return inquiry.result()
 
 
 def _environment(env: Any) -> gymnasium.Env:
@@ -84,5 +89,14 @@ def _check(demonstrations: Any, method: str, start: Any, expert: Any) -> None:
     require_choice(method, "method", Method)
     if isinstance(start, str) and start not in ("direct", "targeted", "demonstrated"):
         raise QueryError(f'start must be "direct", "targeted", "demonstrated" or a `do`, not {start!r}.')
-    if expert is not None and (method == "de_haan" or not callable(expert)):
-        raise QueryError('`expert` is a function from an observation to an action, and needs method="posterior".')
+    if expert is not None and method == "de_haan":
+        raise QueryError('The baseline learns from returns alone. Leave out `expert`, or use method="posterior".')
+    if expert is not None and (not callable(expert) or (isfunction(expert) and _required(expert) > 1)):
+        raise QueryError(
+            "`expert` must be a function from one observation to an action. For a model's policy, pass "
+            "crl.to_agent(model, policy)."
+        )
+
+
+def _required(function: Callable[..., Any]) -> int:
+    return function.__code__.co_argcount - len(function.__defaults__ or ())

@@ -1,7 +1,6 @@
 """Spends episodes on the masks that a search asks for, and keeps the record from which a result is made."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,12 +30,11 @@ class Inquiry:
         clone: Clone,
         arena: Arena,
         method: Method,
-        expert: Callable[[Any], Any] | None,
         began: float,
     ) -> None:
         self._shown, self._clone, self._arena, self._method, self._began = demonstrations, clone, arena, method, began
         self._search = (
-            PosteriorSearch(clone, expert, arena.generator)
+            PosteriorSearch(clone, arena.ask if arena.expert else None, arena.generator)
             if method == "posterior"
             else LinearEnergy(clone, arena.generator)
         )

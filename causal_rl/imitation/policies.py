@@ -1,5 +1,6 @@
 """A cloned policy as users call it: on an environment's own observations."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,14 +11,20 @@ from gymnasium import spaces
 from causal_rl.errors import ModelError, listing
 from causal_rl.imitation.actors import Actor
 from causal_rl.imitation.demonstrations import Demonstrations, observation_features
+from causal_rl.scm.mechanisms import Mechanism
+from causal_rl.scm.policies import Composite, Known, Policy
 
 
 @dataclass(frozen=True)
 class View:
-    """Turns an observation into the demonstrations' features. ``layout`` is its space's nesting and sizes, as JSON."""
+    """Turns an observation into the demonstrations' features.
+
+    ``layout`` is its space's nesting and sizes, as JSON, and ``names`` are the environment's own, if it has any.
+    """
 
     layout: Any
     order: tuple[int, ...]
+    names: tuple[str, ...]
 
     @classmethod
     def of(cls, space: spaces.Space, names: Any, demonstrations: Demonstrations) -> "View":
@@ -35,10 +42,10 @@ class View:
                 f"The demonstrations{source} have {len(shown)} features ({listing(shown)}), and the environment's "
                 f"observations have {count}. Select them with `features`, or wrap the environment as it was recorded."
             )
-        return cls(
-            _layout(space),
-            tuple(map(list(names).index, shown)) if names and demonstrations.named else tuple(range(count)),
-        )
+        if names and demonstrations.named:
+            return cls(_layout(space), tuple(map(names.index, shown)), names)
+        demonstrations.check_places(space)
+        return cls(_layout(space), tuple(range(count)), names or ())
 
     @cached_property
     def _flatten(self) -> Any:
@@ -46,12 +53,16 @@ class View:
 
     def __call__(self, observation: Any) -> np.ndarray:
         flatten, order = self._flatten
-        if len(features := flatten(observation)) != len(order):
+        try:
+            features = flatten(observation)
+        except (TypeError, KeyError, IndexError, ValueError):
+            raise ModelError(f"{observation!r:.80} is not an observation as the environment gives them.") from None
+        if len(features) != len(order):
             raise ModelError(f"The observation has {len(features)} features, and the policy reads {len(order)}.")
         return features[order]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return View, (self.layout, self.order)
+        return View, (self.layout, self.order, self.names)
 
 
 def _layout(space: spaces.Space) -> Any:
@@ -71,14 +82,30 @@ def _space(layout: Any) -> spaces.Space:
 
 
 @dataclass(frozen=True, eq=False)
-class MaskedPolicy:
-    """Call it with an observation to get an action. It reads only the features of its mask."""
+class MaskedPolicy(Composite):
+    """Call it with an observation to get an action. It reads only the features of its mask.
+
+    Where the features are a model's variables, it also goes wherever that model's policies do.
+    """
 
     view: View
     actor: Actor
 
     def __call__(self, observation: Any) -> Any:
         return self.actor(self.view(observation))
+
+    def composed(self, convert: Callable[[Any], Policy], known: Known) -> Policy:
+        if not self.view.names or not set(self.view.names) <= set(known):
+            raise ModelError(
+                "This policy reads an environment's observations, not a model's variables. Call it on one."
+            )
+        actor, parents = self.actor, [self.view.names[place] for place in self.view.order]
+
+        def act(*columns: np.ndarray) -> np.ndarray:
+            chosen = np.array([np.ravel(actor(row)) for row in np.column_stack(columns)])
+            return chosen[:, 0] if chosen.shape[1] == 1 else chosen
+
+        return convert(Mechanism(act, parents, batched=True))
 
     def __repr__(self) -> str:
         return f"MaskedPolicy(on {len(self.actor.kept)} of {len(self.view.order)} features)"

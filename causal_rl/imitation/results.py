@@ -103,7 +103,7 @@ class MaskDiscovery:
                 tuple(arrays[f"{part}{layer}"] for layer in range(about["layers"])) for part in ("weight", "bias")
             )
             actions = Actions(**{name: tuple(part) for name, part in about["actions"].items()})
-            view = View(about["view"]["layout"], tuple(about["view"]["order"]))
+            view = View(about["view"]["layout"], tuple(about["view"]["order"]), tuple(about["view"]["names"]))
             policy = MaskedPolicy(view, Actor(actions, arrays["kept"], weights, biases))
             return cls(policy, tuple(about["features"]), about["method"], *(arrays[name] for name in ARRAYS))
 
@@ -114,6 +114,8 @@ class MaskDiscovery:
         frame = self.to_frame()
         shown = frame[frame["verdict"] != "not a cause"] if len(frame) > 12 else frame
         rest = f"\n{len(frame) - len(shown)} more are not causes." * (len(shown) < len(frame))
+        if len(returns := self._trials[:, 0]) > 1 and not np.ptp(returns):
+            rest += f"\nEvery episode returned {returns[0]:g}, so the returns are no evidence. Try another `start`."
         return (
             f"After {len(self._trials)} episodes:\n{shown.to_string(index=False, float_format='{:.2f}'.format)}{rest}"
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -27,8 +26,10 @@ OFFERS = 12
 class PosteriorSearch:
     """Its masks are over the groups that the clone has in play."""
 
-    def __init__(self, clone: Clone, expert: Callable[[Any], Any] | None, generator: np.random.Generator) -> None:
-        self._clone, self._expert, self._generator = clone, expert, generator
+    def __init__(
+        self, clone: Clone, ask: Callable[[Trial, np.ndarray], np.ndarray] | None, generator: np.random.Generator
+    ) -> None:
+        self._clone, self._ask, self._generator = clone, ask, generator
         self._explanation = Explanation(clone)
         self._prior = Prior(clone, generator)
         self._departures, self._answers = Scores(clone.network, departure), Scores(clone.network, bounded)
@@ -39,7 +40,7 @@ class PosteriorSearch:
         self._update()
 
     def next_mask(self) -> np.ndarray:
-        """The least tried of some draws from the posterior, each but the first with a doubtful group flipped."""
+        """The least tried of the present mask and some draws from the posterior, each with a doubtful group flipped."""
         draws = self._generator.choice(self._population.best, OFFERS)
         doubt = (self.inclusion * (1 - self.inclusion)) ** 0.5 + 0.1 * self._prior.useful + 1e-9
         flips = self._generator.multinomial(1, doubt / doubt.sum(), OFFERS).astype(bool)
@@ -49,9 +50,9 @@ class PosteriorSearch:
     def learn(self, mask: np.ndarray, trial: Trial) -> None:
         network = self._clone.network
         rows = np.linspace(0, len(trial.actions) - 1, ROWS_PER_EPISODE).astype(int).reshape(-1, network.members).T
-        if self._expert:
+        if self._ask:
             asked, which = np.unique(rows, return_inverse=True)
-            answers = network.actions.encode(np.array([self._expert(trial.observations[row]) for row in asked]))
+            answers = network.actions.encode(self._ask(trial, asked))
             self._answers.add(trial.features[rows], answers[which])
             self._asked.append((trial.features[asked], answers))
         self._departures.add(trial.features[rows], network.actions.encode(trial.actions)[rows])

@@ -19,7 +19,7 @@ def train_targeting(arena: Arena, actors: Sequence[Actor], layout: Layout) -> Ta
 
     It has 100 episodes, as in the paper, and has arrived where the disagreement is in the top tenth of what they met.
     """
-    actions, met = actors[0].actions, list[float]()
+    actions, met, endings = actors[0].actions, list[float](), list[tuple[int, bool]]()
 
     def disagreement(observation: Any) -> float:
         features = arena.view(observation)
@@ -32,6 +32,7 @@ def train_targeting(arena: Arena, actors: Sequence[Actor], layout: Layout) -> Ta
         steps, steer = list[Transition](), steering(weights)
         parts = Parts(lambda observation, _: steer(observation), learn=steps.append)
         arena.steps += play(arena.env, parts, Schedule(horizon=arena.horizon), Episode(arena.reset())).steps
+        endings.append((len(steps), steps[-1].truncated))
         found = [disagreement(step.observation) for step in steps[::SCORED_EVERY]]
         met.extend(found)
         return sum(found)
@@ -41,5 +42,8 @@ def train_targeting(arena: Arena, actors: Sequence[Actor], layout: Layout) -> Ta
         tried = mean + spread * arena.generator.standard_normal((TRIED, *mean.shape))
         best = tried[np.argsort([score(weights) for weights in tried])[-BEST:]]
         mean, spread = best.mean(axis=0), best.std(axis=0) + 0.05
+    longest, cut = max(endings)
+    if cut:  # An environment that keeps its own time limit has shown it only now.
+        arena.horizon = longest
     threshold = float(np.quantile(met, ARRIVAL))
     return Targeting(steering(mean), lambda observation: disagreement(observation) >= threshold)

@@ -10,6 +10,7 @@ import numpy as np
 from causal_rl.errors import ModelError, QueryError, listing
 from causal_rl.exploration.loop import Episode, Parts, Schedule, play
 from causal_rl.imitation.actors import Actor
+from causal_rl.imitation.columns import Origin
 from causal_rl.imitation.demonstrations import Demonstrations
 from causal_rl.imitation.policies import View
 from causal_rl.scm.timed import Do
@@ -38,12 +39,12 @@ class Targeting(NamedTuple):
 
 
 class Arena:
-    """``steps`` counts all that were taken. Only an expert needs the observations as the environment gave them."""
+    """The user's environment and expert. ``steps`` counts all that were taken."""
 
     def __init__(
-        self, env: gymnasium.Env, view: View, generator: np.random.Generator, keeps_observations: bool
+        self, env: gymnasium.Env, view: View, generator: np.random.Generator, expert: Callable[[Any], Any] | None
     ) -> None:
-        self.env, self.view, self.generator, self.keeps_observations = env, view, generator, keeps_observations
+        self.env, self.view, self.generator, self.expert = env, view, generator, expert
         limits: list[Any] = [getattr(env.unwrapped, "time_limit", None), env.spec and env.spec.max_episode_steps]
         while isinstance(env, gymnasium.Wrapper):
             limits, env = [*limits, vars(env).get("_max_episode_steps")], env.env
@@ -58,7 +59,13 @@ class Arena:
         if not hasattr(model, "dynamics"):
             raise QueryError('Only an environment made from a CausalMDP can have its start set. Use start="targeted".')
         if not isinstance(start, str):
-            self.options = lambda: {"do": Do.listed(start)}
+            changes = Do.listed(start)
+            if forced := {name for change in changes for name, _ in change.items} & set(model.action):
+                raise QueryError(
+                    f"`start` sets the action {listing(forced)}, which is for the masks to choose. Set state."
+                )
+            self.options = lambda: {"do": changes}
+            self.env.reset(seed=0, options=self.options())  # A mistake in it is refused before the training.
             return
         if unseen := [name for name in model.state if name not in demonstrations.features]:
             raise QueryError(
@@ -70,6 +77,13 @@ class Arena:
         )
         self.options = lambda: {"do": dict(zip(model.state, self.generator.choice(table).tolist(), strict=True))}
 
+    def ask(self, trial: Trial, rows: np.ndarray) -> np.ndarray:
+        """The expert's actions at these steps, checked as demonstrated ones are."""
+        assert self.expert
+        answers = [self.expert(trial.observations[row]) for row in rows]
+        origin = Origin(subject="the expert's answers")
+        return Demonstrations(trial.features[rows], answers, origin=origin).check_actions(self.env.action_space)
+
     def reset(self) -> Any:
         return self.env.reset(seed=int(self.generator.integers(2**31)), options=self.options())[0]
 
@@ -79,7 +93,7 @@ class Arena:
 
         def execute(observation: Any, elapsed: int) -> Any:
             features = self.view(observation)
-            steps.append((copy.deepcopy(observation) if self.keeps_observations else None, features, actor(features)))
+            steps.append((copy.deepcopy(observation) if self.expert else None, features, actor(features)))
             return copy.copy(steps[-1][2])
 
         parts = Parts(execute, *self.targeting) if self.targeting else Parts(execute)

@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,9 +14,11 @@ import causal_rl as crl
 from causal_rl.cli import main
 from causal_rl.errors import FileError
 from causal_rl.imitation import cloning
+from causal_rl.imitation.actors import Actions
 from causal_rl.imitation.de_haan import LinearEnergy
 from causal_rl.imitation.recording import record
 from causal_rl.imitation.results import DiscoveryInterrupted
+from causal_rl.imitation.training import Schedule
 
 
 class Crossing(gymnasium.Env):
@@ -129,6 +132,44 @@ def test_a_failing_environment_loses_no_episodes(shown, network):
     assert len(caught.value.partial.trials) == 3
 
 
+@pytest.mark.parametrize("answer", [7, 3.5, np.nan, [3, 4]])
+def test_a_bad_answer_is_named_and_loses_no_episodes(answer, shown, network):
+    env, brief = Crossing(), replace(network, final=Schedule(0))
+    with pytest.raises(DiscoveryInterrupted, match="In the expert's answers") as caught:
+        crl.discover_mask(shown, env, network=brief, expert=lambda seen: answer if env.episodes == 3 else expert(seen))
+    assert len(caught.value.partial.trials) == 2
+
+
+def test_targeting_keeps_to_an_environments_own_time_limit(shown, network):
+    result = crl.discover_mask(shown, Crossing(), episodes=3, start="targeted", network=network)
+    assert result.trials["return"].max() <= 50
+    assert result.trials["steps"][1:].max() <= 100
+
+
+def test_a_models_mask_is_a_policy_of_the_model(shop):
+    env, agent = crl.to_gymnasium(shop, time_limit=20), crl.to_agent(shop, crl.envs.restock)
+    shown = record(env, agent, transitions=600)
+    with pytest.raises(crl.QueryError, match="to_agent"):
+        crl.discover_mask(shown, shop, expert=crl.envs.restock)
+    with pytest.raises(crl.ModelError, match="Did you mean `stock`"):
+        crl.discover_mask(shown, shop, start={"stok": 0})
+    with pytest.raises(crl.QueryError, match="sets the action"):
+        crl.discover_mask(shown, shop, start={"order": 0})
+    result = crl.discover_mask(shown, env, episodes=4, expert=agent)
+    assert crl.value(shop, result).mean == pytest.approx(94.672123)
+
+
+def test_actions_stay_inside_a_float64_box():
+    space = spaces.Box(-0.1, 0.1, (2,), np.float64)
+    assert Actions.of(space, np.eye(2)).decode(np.array([9.0, -9.0])) in space
+
+
+def test_columns_in_another_order_are_refused():
+    table = np.random.default_rng(0).uniform([-0.07, -1.2], [0.07, 0.6], (200, 2))
+    with pytest.raises(crl.QueryError, match=r"row \d+, column `position`.*matched by place"):
+        crl.discover_mask(crl.Demonstrations(table, [0] * 200, features=["velocity", "position"]), "MountainCar-v0")
+
+
 def test_features_that_do_not_match_are_refused(shown):
     with pytest.raises(crl.ModelError, match=r"`light.*`position`"):
         crl.discover_mask(shown, crl.envs.mountain_car())
@@ -178,3 +219,9 @@ def test_third_party_demonstrations_from_the_command_line(name, env, least, data
     assert json.loads(capsys.readouterr().out)["mask"] == result.mask
     assert mean_return(gymnasium.make(env), result.policy, 10) > least
     assert (tmp_path / "inclusion.png").stat().st_size > 1000
+
+
+def test_the_command_takes_an_environment_from_a_file(shown, tmp_path, capsys):
+    shown.to_frame().to_csv(tmp_path / "shown.csv", index=False)
+    main(["discover", str(tmp_path / "shown.csv"), "--env", f"{__file__}:Crossing", "--episodes", "8"])
+    assert capsys.readouterr().out.endswith("Kept: light\n")
