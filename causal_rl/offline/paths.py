@@ -1,7 +1,7 @@
 """Finds and words an open path, which is what a refusal to identify has to show."""
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -19,8 +19,8 @@ def ancestry(graph: "nx.DiGraph", nodes: Collection[str]) -> set[str]:
     return found
 
 
-def open_path(graph: "nx.DiGraph", source: str, targets: Collection[str], given: Collection[str]) -> list[str] | None:
-    """A shortest path from ``source`` to any of ``targets`` that ``given`` leaves open, or None if there is none."""
+def open_paths(graph: "nx.DiGraph", source: str, given: Collection[str]) -> Iterator[list[str]]:
+    """Paths from ``source`` to each node that it is d-connected to by the rest of ``given``, shortest first."""
     given = set(given)
     open_colliders = ancestry(graph, given)
     # A visit is a node, and whether the path came into it along an arrow.
@@ -28,8 +28,7 @@ def open_path(graph: "nx.DiGraph", source: str, targets: Collection[str], given:
     waiting = deque(paths)
     while waiting:
         node, along = visit = waiting.popleft()
-        if node in targets:
-            return paths[visit]
+        yield paths[visit]
         passes = node not in given
         onward = [(child, True) for child in sorted(graph.succ[node]) if passes]
         if node in open_colliders if along else passes:
@@ -38,7 +37,11 @@ def open_path(graph: "nx.DiGraph", source: str, targets: Collection[str], given:
             if step not in paths:
                 paths[step] = [*paths[visit], step[0]]
                 waiting.append(step)
-    return None
+
+
+def open_path(graph: "nx.DiGraph", source: str, targets: Collection[str], given: Collection[str]) -> list[str] | None:
+    """A shortest path from ``source`` to any of ``targets`` that ``given`` leaves open, or None if there is none."""
+    return next((path for path in open_paths(graph, source, given) if path[-1] in targets), None)
 
 
 def open_back_door(

@@ -1,5 +1,132 @@
 """The mean of an outcome under an intervention, from a table and a graph."""
 
-from causal_rl.offline.estimation.results import Estimate, Overlap
+import functools
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
 
-__all__ = ["Estimate", "Overlap"]
+import numpy as np
+
+from causal_rl.engine.noise import as_seed
+from causal_rl.errors import NotIdentifiable, QueryError, require_choice
+from causal_rl.offline.estimation.results import Estimate, Overlap
+from causal_rl.offline.tables import as_table, checked_columns, checked_graph, numbers, require_columns, require_nodes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["Estimate", "Overlap", "estimate"]
+
+Method = Literal["doubly_robust", "g_formula", "inverse_weighting"]
+MOST_UNSUPPORTED = 0.05
+
+
+def estimate(
+    table: Any,
+    *,
+    graph: Any,
+    do: Mapping[str, Any],
+    outcome: str,
+    versus: Mapping[str, Any] | None = None,
+    method: Method = "doubly_robust",
+    outcome_model: Any = None,
+    treatment_model: Any = None,
+    confidence: float = 0.95,
+    most_unsupported: float = MOST_UNSUPPORTED,
+    outcome_range: tuple[float, float] | None = None,
+    extrapolate: bool = False,
+    seed: int | None = 0,
+) -> Estimate:
+    """E[outcome | do] from a ``table`` of independent rows, less E[outcome | versus] if that is given.
+
+    ``graph`` is over the columns, and a node with no column is hidden. ``do`` maps columns to constants, or to
+    functions whose arguments name earlier columns. A discrete table with well-filled cells gets the plug-in answer.
+    Otherwise ``method`` fits ``outcome_model`` and ``treatment_model``, which may be any scikit-learn models.
+
+    Where the logs never took an action that the plan needs, the interval takes in the worst of ``outcome_range``, by
+    default the range of the logged outcomes. ``extrapolate`` trusts the outcome model there instead.
+
+    Raises `NotIdentifiable` if a confounding path stays open, or if more than ``most_unsupported`` of the plan's
+    visits need such an action.
+    """
+    from causal_rl.offline.estimation import questions, stages, wording
+    from causal_rl.offline.estimation.identification import identify
+    from causal_rl.offline.estimation.rules import as_rules
+
+    _check_settings(method, outcome_model, treatment_model, confidence, most_unsupported, extrapolate)
+    table, graph = as_table(table), checked_graph(graph)
+    require_columns(table, [outcome])
+    require_nodes(graph, [outcome])
+    plans = []
+    for side in [do] if versus is None else [do, versus]:
+        rules = as_rules(side, table, graph, outcome)
+        reads = {name: rule.reads for name, rule in rules.items()}
+        plans.append(questions.Plan(rules, identify(graph, reads, outcome, table.columns)))
+
+    table = checked_columns(table, [outcome, *(name for plan in plans for name in plan.formula.columns)])
+    table[outcome] = numbers(table, outcome)
+    if len(table) < 2:
+        raise QueryError("The table has one row, which gives no interval. Log more.")
+    limits = _limits(table[outcome], outcome_range)
+    question = questions.Question(plans, outcome, method, outcome_model, treatment_model, as_seed(seed))
+    table = question.shuffled(table)
+    fits = question.fits(table, subsample=True)
+    overlap = stages.overlap([fit.scores for fit in fits])
+    if overlap.unsupported_share > most_unsupported + 1e-12 and not extrapolate:
+        raise NotIdentifiable(wording.lack_of_overlap(overlap, most_unsupported, table))
+
+    worst_case = None if extrapolate else limits
+    mean, counted = questions.mean_of(fits), fits[0].counted
+    stderr, interval = questions.stderr_and_interval(fits, confidence, worst_case)
+    return Estimate(
+        mean,
+        interval,
+        stderr,
+        method="plug_in" if counted else method,
+        rows=len(table),
+        assumptions=wording.assumptions(question, counted, overlap, worst_case),
+        adjustment=plans[0].formula.adjustment,
+        overlap=overlap,
+        identification=plans[0].formula.name,
+        confidence=confidence,
+        refuter=functools.partial(_refute, question, table, mean, stderr),
+    )
+
+
+def _refute(*arguments: Any) -> "pd.DataFrame":
+    from causal_rl.offline.estimation.refuters import refute
+
+    return refute(*arguments)
+
+
+def _check_settings(
+    method: Method, outcome_model: Any, treatment_model: Any, confidence: Any, most_unsupported: Any, extrapolate: bool
+) -> None:
+    require_choice(method, "method", Method)
+    if not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
+        raise QueryError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")
+    if not (isinstance(most_unsupported, Real) and 0 <= float(most_unsupported) <= 1):
+        raise QueryError(f"most_unsupported must be a share from 0 to 1, not {most_unsupported!r}.")
+    if method == "inverse_weighting" and outcome_model is not None:
+        raise QueryError("Inverse weighting has no outcome model. Leave out outcome_model, or choose another method.")
+    if extrapolate and outcome_model is None:
+        raise QueryError("extrapolate=True trusts a model beyond the logs, so say which: give an outcome_model.")
+    for name, model in {"outcome_model": outcome_model, "treatment_model": treatment_model}.items():
+        if model is not None:
+            from causal_rl.offline.estimation.learners import require_model
+
+            require_model(model, name)
+
+
+def _limits(outcomes: "pd.Series", stated: Any) -> tuple[float, float]:
+    """The least and the most that the outcome can be."""
+    least, most = float(outcomes.min()), float(outcomes.max())
+    if stated is None:
+        return least, most
+    pair = np.shape(stated) == (2,) and all(isinstance(end, Real) for end in stated)
+    if not (pair and -np.inf < stated[0] <= least and most <= stated[1] < np.inf):
+        raise QueryError(
+            f"outcome_range must be a finite (low, high) that holds the logged `{outcomes.name}`, "
+            f"{least:g} to {most:g}, not {stated!r}."
+        )
+    return float(stated[0]), float(stated[1])

@@ -1,0 +1,74 @@
+"""Puts into words what an estimate assumes, and what the logs lack."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from causal_rl.errors import listing
+from causal_rl.offline.estimation.identification import Formula
+from causal_rl.offline.estimation.questions import Question
+from causal_rl.offline.estimation.results import Overlap
+
+GAPS_SHOWN = 3
+_MODELS = {
+    "doubly_robust": "The outcome model or the treatment model is right; the interval needs both to be nearly so.",
+    "g_formula": "The outcome model is right. The interval does not allow for its bias.",
+    "inverse_weighting": "The treatment model is right. The interval does not allow for its bias.",
+}
+
+
+def assumptions(
+    question: Question, counted: bool, overlap: Overlap, outcome_range: tuple[float, float] | None
+) -> tuple[str, ...]:
+    found = ["The graph has every arrow and every common cause, and the rows are independent."]
+    for plan in question.plans:
+        found += _from_graph(plan.formula, list(plan.rules), question.outcome)
+    if not counted:
+        found.append(_MODELS[question.method])
+    if not overlap.unsupported_share:
+        found.append("Wherever the plan takes an action, the logs had some chance of taking it.")
+    else:
+        visits = f"At the {overlap.unsupported_share:.2%} of visits where the logs never took the plan's action"
+        if outcome_range:
+            found.append(f"{visits}, `{question.outcome}` lies between {outcome_range[0]:g} and {outcome_range[1]:g}.")
+        else:
+            found.append(f"{visits}, the outcome model is still right.")
+    return tuple(dict.fromkeys(found))
+
+
+def lack_of_overlap(overlap: Overlap, limit: float, table: pd.DataFrame) -> str:
+    assert overlap.unsupported is not None
+    worst = overlap.unsupported.head(GAPS_SHOWN)
+    examples = []
+    for gap in worst.itertuples():
+        state = ", ".join(f"{name}={_short(value)}" for name, value in gap.state.items())
+        examples.append(f"{gap.treatment}={_short(gap.action)}" + (f" at {state}" if state else ""))
+    treatment, action = worst.treatment.iloc[0], worst.action.iloc[0]
+    logged = table[treatment]
+    labels = ""
+    if logged.dtype.kind not in "iuf" and not (logged == action).any():
+        labels = f"The logs have only {listing(sorted(map(str, logged.unique())))} in `{treatment}`. "
+    return (
+        f"The logs never took the action that the plan needs at {overlap.unsupported_share:.1%} of its visits, and "
+        f"most_unsupported allows {100 * limit:g}%: {'; '.join(examples)}"
+        f"{' and more' if len(overlap.unsupported) > GAPS_SHOWN else ''}. {labels}"
+        "Keep the plan to what was logged, use `bounds`, or trust an outcome model there with extrapolate=True."
+    )
+
+
+def _from_graph(formula: Formula, treatments: list[str], outcome: str) -> Iterator[str]:
+    for treatment, adjusted in formula.adjustment.items():
+        given = f", given {listing(adjusted)}" if adjusted else ""
+        if formula.mediators:
+            mediators = listing(formula.mediators)
+            yield f"`{treatment}` acts on `{outcome}` only through {mediators}."
+            yield f"Nothing confounds `{treatment}` with {mediators}{given}."
+            yield f"Nothing confounds {mediators} with `{outcome}`, given {listing([treatment, *adjusted])}."
+        else:
+            yield f"Nothing confounds `{treatment}` with `{outcome}`{given}."
+    if idle := [name for name in treatments if name not in formula.adjustment]:
+        yield f"Under the plan, no chain of arrows leads from {listing(idle)} to `{outcome}`."
+
+
+def _short(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
