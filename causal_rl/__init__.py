@@ -15,6 +15,7 @@ from causal_rl.errors import (
     NeverEnds,
     NotConverged,
     NotEnumerable,
+    NotIdentifiable,
     QueryError,
     UncompiledWarning,
     Unreachable,
@@ -35,6 +36,10 @@ from causal_rl.interventions.mixtures import realize
 from causal_rl.interventions.options import TargetingOption, target
 from causal_rl.interventions.solutions import Solution, solve
 from causal_rl.interventions.values import Value, effect, value
+from causal_rl.offline.estimation.estimates import estimate
+from causal_rl.offline.estimation.results import Estimate
+from causal_rl.offline.learning.fitting import fit
+from causal_rl.offline.learning.structure import discover_graph
 from causal_rl.scm.distributions import Bernoulli, Binomial, Categorical, Normal, Poisson, Uniform
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.model import CausalMDP
@@ -53,6 +58,7 @@ __all__ = [
     "Demonstrations",
     "Do",
     "Episodes",
+    "Estimate",
     "Exploration",
     "Given",
     "ImpossibleEvidence",
@@ -66,6 +72,7 @@ __all__ = [
     "Normal",
     "NotConverged",
     "NotEnumerable",
+    "NotIdentifiable",
     "Poisson",
     "Policy",
     "QPosterior",
@@ -78,11 +85,14 @@ __all__ = [
     "Value",
     "causal_error",
     "counterfactual",
+    "discover_graph",
     "discover_mask",
     "distribution",
     "effect",
     "envs",
+    "estimate",
     "explore",
+    "fit",
     "from_arrays",
     "from_gymnasium",
     "read_demonstrations",

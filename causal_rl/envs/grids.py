@@ -93,9 +93,9 @@ def _marked(cells: Iterable[Cell], shape: Cell, role: str) -> np.ndarray:
     return marks
 
 
-def two_goals(*, slip: float = 0.0, goal_noise: float = 0.0) -> CausalMDP:
+def two_goals(*, slip: float = 0.0, goal_noise: float = 0.0, discount: float = 0.99) -> CausalMDP:
     """Lyle et al.'s Figure 4. One goal is a step nearer the start, so an agent can succeed and never see the other."""
-    return gridworld(15, goals=[(0, 13), (14, 0)], slip=slip, goal_noise=goal_noise)
+    return gridworld(15, goals=[(0, 13), (14, 0)], slip=slip, goal_noise=goal_noise, discount=discount)
 
 
 def one_goal() -> CausalMDP:

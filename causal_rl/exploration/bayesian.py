@@ -1,4 +1,4 @@
-"""Section 5.2's variant: target the pair whose Q-value a posterior is least sure of, execute, and feed it the return."""
+"""Section 5.2's variant: target the pair that a posterior is least sure of, execute, and feed it the return."""
 
 import math
 from collections.abc import Callable

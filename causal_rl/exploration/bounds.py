@@ -1,4 +1,4 @@
-"""The fewest steps in which any learner could try every reachable pair. This reads the true model, to judge learners."""
+"""The fewest steps that could try every reachable pair. This reads the true model, to judge learners by."""
 
 from dataclasses import dataclass
 
@@ -40,24 +40,32 @@ class Flows:
         return cls(codes, np.bincount(codes.searchsorted(starts), mass, len(codes)), moves, model.time_limit)
 
     def cheapest(self, needs: np.ndarray | float, episodes: float = 1) -> np.ndarray:
-        """The expected visits to each pair, at least ``needs``, that have the least sum.
+        """The expected visits to each pair, at least ``needs``, that have the least sum."""
+        return self._visits(np.ones(len(self.moves.exits)), needs, episodes, np.inf)
 
-        No state is left more often than it is entered. There are ``episodes`` starts for free, and another for each
-        termination and for each time limit's worth of steps.
+    def richest(self, gains: np.ndarray) -> np.ndarray:
+        """The long-run share of steps on each pair that has the most ``gains``."""
+        return self._visits(-gains, 0.0, 0, 1.0)
+
+    def _visits(self, costs: np.ndarray, needs: np.ndarray | float, episodes: float, steps: float) -> np.ndarray:
+        """No state is left more often than it is entered.
+
+        There are ``episodes`` starts for free, and another for each termination and each time limit's worth of steps.
         """
-        from scipy.optimize import linprog
+        from scipy.optimize import Bounds, LinearConstraint, milp
 
-        states, pairs = len(self.codes), len(self.moves.exits)
+        states, pairs = len(self.codes), len(costs)
         leaving = sparse.kron(sparse.eye_array(states), np.ones((1, pairs // states)))
         endings = self.moves.exits + (1 / self.time_limit if self.time_limit else 0)
-        rows = sparse.block_array([[leaving - self.moves.onward.T, -self.start[:, None]], [-endings[None], [[1.0]]]])
-        least = np.append(np.broadcast_to(needs, pairs), 0)
-        limits = np.column_stack([least, np.full(pairs + 1, np.inf)])
-        found = linprog(np.append(np.ones(pairs), 0), rows, np.append(np.zeros(states), episodes), bounds=limits)
+        balances = [leaving - self.moves.onward.T, sparse.csr_array(-self.start[:, None])]
+        rows = sparse.block_array([balances, [-endings[None], np.ones((1, 1))], [np.ones((1, pairs)), None]])
+        found = milp(
+            np.append(costs, 0),
+            bounds=Bounds(np.append(np.broadcast_to(needs, pairs), 0)),
+            constraints=LinearConstraint(rows, ub=np.append(np.zeros(states), [episodes, steps])),
+        )
         if not found.success:
-            raise QueryError(
-                "No one run can try every pair, as some moves cannot be undone. Give the model a time limit."
-            )
+            raise QueryError("No run can try every pair, as some moves cannot be undone. Give the model a time limit.")
         return found.x[:-1]
 
 

@@ -54,9 +54,11 @@ def explore(
 
         env = gymnasium.wrappers.TimeLimit(env, limit) if limit else env
         return explore_deep(env, steps=steps, discount=discount, strategy=strategy, seed=seed, **settings)  # type: ignore[arg-type]
-    if discount is None:
-        discount = env.unwrapped.model.discount if isinstance(env.unwrapped, CausalEnv) else DISCOUNT
-    steps, discount, chosen = as_count(steps, "steps", 1), as_discount(discount), strategy_named(strategy, **settings)
+    steps, discount, chosen = (
+        as_count(steps, "steps", 1),
+        discount_for(env, discount),
+        strategy_named(strategy, **settings),
+    )
     run = Run(env, chosen, discount, as_seed(seed), time_limit=limit, kernel=steps >= KERNEL_FROM)
     truth = None if reference is None else Reference.of(reference, run.layout, discount)
     rows: list[list[float]] = []
@@ -79,8 +81,14 @@ def explore(
     return Exploration.of(run, strategy, rows, truth)
 
 
+def discount_for(env: gymnasium.Env, discount: float | None) -> float:
+    if discount is not None:
+        return as_discount(discount)
+    return env.unwrapped.model.discount if isinstance(env.unwrapped, CausalEnv) else DISCOUNT
+
+
 def _stops(steps: int) -> Iterator[int]:
-    """The steps at which the history gets a row: closer together early on, when more is changing."""
+    """The steps at which the history gets a row: each a tenth further than the last."""
     stop = 0
     while stop < steps:
         stop = min(max(math.ceil(stop * HISTORY_GROWTH), FIRST_ROW), steps)

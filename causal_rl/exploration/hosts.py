@@ -62,7 +62,7 @@ class EnvironmentHost:
         return np.array(list(self._codes), np.int64, ndmin=2)[codes]
 
     def agent(self, policy: Any) -> Callable[[], int]:
-        """On a model, ``policy`` is any kind without memory. Otherwise it is a function of the observation, or a table."""
+        """On a model, ``policy`` is any kind without memory. Elsewhere it is a function or a table."""
         policy, numbers = unwrap(policy), {tuple(choice): at for at, choice in enumerate(self.layout.choices.tolist())}
         if self.layout.named:
             model = self.env.unwrapped.model  # type: ignore[attr-defined]

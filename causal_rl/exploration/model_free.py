@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causal_rl.exploration.chance import Chance
+from causal_rl.exploration.learned import START
 from causal_rl.exploration.loop import Transition
 
 NO_BONUS, SPREAD, DISPERSION, COUNT = range(4)
@@ -13,15 +14,16 @@ NO_BONUS, SPREAD, DISPERSION, COUNT = range(4)
 AT_ONCE, LOW_VALUE, HIGH_BONUS, NEVER = range(4)
 """When targeting hands over to a member."""
 
-MEMORY = np.dtype([(name, np.int32) for name in ("state", "action", "following", "terminated")] + [("reward", float)])
+MEMORY = np.dtype([(name, np.uint32) for name in ("state", "action", "following")] + [("reward", float)], align=True)
 PAIR = np.dtype([(name, np.int64) for name in ("visits", "following", "varies")] + [("reward", float), ("rate", float)])
 
 
 class Ensemble(NamedTuple):
     """``q`` is ``[state, table, action]``. The table after the ``members`` is Q_H, the targeting policy's.
 
-    ``memories`` has a ring for each member, or one for all, and ``stored`` counts what went into each. A pair's step
-    size is 1 until it has had two different outcomes, and then its visits to the power of −``decay``.
+    Terminations lead to row 0, which stays 0. ``memories`` has a ring for each member, or one for all, and ``stored``
+    counts what went into each. A pair's step size is 1 until it has had two different outcomes, and then its visits to
+    the power of −``decay``.
     """
 
     q: np.ndarray
@@ -58,41 +60,41 @@ class Ensemble(NamedTuple):
         return self.chance.best(self.q[state, self.members if uncertain else self.member[0]])
 
     def learn(self, step: Transition) -> None:
-        self.set_rate(step)
         rings, size = self.memories.shape
-        own = self.member[0] % rings
-        fresh = self.stored[own] % size
-        memory = self.memories[own, fresh]
-        memory["state"], memory["action"], memory["reward"] = step.observation, step.action, step.reward
-        memory["following"], memory["terminated"] = step.next_observation, step.terminated
+        own = self.member[0] if rings > 1 else 0
+        following = START if step.terminated else step.next_observation
+        self.set_rate(step, following)
+        memory = self.memories[own, self.stored[own] % size]
+        memory["state"], memory["action"] = step.observation, step.action
+        memory["following"], memory["reward"] = following, step.reward
         self.stored[own] += 1
         for table in range(self.q.shape[1]):
-            ring = own if table == self.members else table % rings
-            for replay in range(ring != own, (1 + self.replays) * (self.stored[ring] > 0)):
-                self.replay(table, ring, self.chance.below(min(self.stored[ring], size)) if replay else fresh)
+            if rings == 1 or table == own or table == self.members:
+                self.replay(table, memory)
+        for _ in range(self.replays):
+            for table in range(self.q.shape[1]):
+                ring = own if rings == 1 or table == self.members else table
+                if self.stored[ring]:
+                    self.replay(table, self.memories[ring, self.chance.below(min(self.stored[ring], size))])
         if step.terminated or step.truncated:
             self.member[0] = self.chance.below(self.members)
 
-    def set_rate(self, step: Transition) -> None:
+    def set_rate(self, step: Transition, following: int) -> None:
         pair = self.pairs[step.observation, step.action]
-        following = -1 if step.terminated else step.next_observation
         pair["varies"] |= pair["visits"] > 0 and (pair["following"] != following or pair["reward"] != step.reward)
         pair["visits"] += 1
         pair["following"], pair["reward"] = following, step.reward
         pair["rate"] = float(pair["visits"]) ** -self.decay if pair["varies"] else 1.0
 
-    def replay(self, table: int, ring: int, place: int) -> None:
-        memory = self.memories[ring, place]
+    def replay(self, table: int, memory: np.void) -> None:
         state, action, following = memory["state"], memory["action"], memory["following"]
-        target, discount = memory["reward"], self.discount
+        reward, discount = memory["reward"], self.discount
         if table == self.members:
-            target, discount = self.uncertainty(state, action), self.reach
-        if not memory["terminated"]:
-            ahead = self.q[following, table, 0]
-            for other in range(1, self.q.shape[2]):
-                ahead = max(ahead, self.q[following, table, other])
-            target += discount * ahead
-        self.q[state, table, action] += self.pairs[state, action]["rate"] * (target - self.q[state, table, action])
+            reward, discount = self.uncertainty(state, action), self.reach
+        ahead, before = self.q[following, table, 0], self.q[state, table, action]
+        for other in range(1, self.q.shape[2]):
+            ahead = max(ahead, self.q[following, table, other])
+        self.q[state, table, action] += self.pairs[state, action]["rate"] * (reward + discount * ahead - before)
 
     def uncertainty(self, state: int, action: int) -> float:
         if self.bonus == COUNT:

@@ -43,6 +43,10 @@ class Layout:
         return tuple(map(len, self.levels.values()))
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def action_shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.actions.values()))
 
@@ -67,7 +71,7 @@ class Layout:
 
     def spread(self, keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The rows of the seen states, in a table with one for every state. The others are 0."""
-        table = np.zeros((math.prod(self.shape), *rows.shape[1:]), rows.dtype)
+        table = np.zeros((self.size, *rows.shape[1:]), rows.dtype)
         table[self.places(keys)] = rows
         return table
 

@@ -50,24 +50,24 @@ class Planning(Strategy):
         return int(explorer.router.model.used[0])
 
     def review(self, explorer: Planner, task: Task, steps: int) -> None:
+        """The prospects lag behind the falling bonuses, so they are worked out afresh."""
         weighing = self.uncertainty == "ensemble" and explorer.refining()
-        if not weighing and self.execute == 0:
-            return
-        fit = Fit.of(explorer.router.model, task.states, min(task.discount, LARGEST_DISCOUNT))
-        explorer.greedy[: task.states] = fit.policy
+        if weighing or self.execute != 0:
+            fit = Fit.of(explorer.router.model, task.states, min(task.discount, LARGEST_DISCOUNT))
+            explorer.greedy[: task.states] = fit.policy
         if weighing:
             self._weigh(explorer, fit, np.random.default_rng([task.seed, steps]))
+        explorer.prospects[: task.states], explorer.plan["backlog"] = 0, task.states * round(2 / (1 - self.reach))
 
     def estimate(self, explorer: Planner, task: Task) -> Estimate:
         fit = Fit.of(explorer.router.model, task.states, task.discount)
         return Estimate(fit.q, fit.policy, {name: fit.edges[name] for name in fit.edges.dtype.names or ()})
 
     def _weigh(self, explorer: Planner, fit: Fit, generator: np.random.Generator) -> None:
-        """The largest new weight is 1, whatever the scale of the rewards. The prospects are worked out afresh."""
+        """The largest new weight is 1, whatever the scale of the rewards."""
         states, plan = fit.shape[0], explorer.plan[0]
         fresh = Members.drawn(fit, MEMBERS, generator).weights(generator).reshape(fit.shape)
         weights = explorer.weights[:states]
         weights[:] = fresh / fresh.max() + MEMORY * weights * plan["weighed"]
         explorer.bonuses[:states] = weights / np.maximum(fit.visits, 1).reshape(fit.shape) ** self.power
-        explorer.prospects[:states] = 0
-        plan["weighed"], plan["backlog"] = True, states * round(2 / (1 - self.reach))
+        plan["weighed"] = True

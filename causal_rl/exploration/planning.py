@@ -9,7 +9,7 @@ from causal_rl.exploration.loop import Transition
 from causal_rl.exploration.routes import NONE, Router
 
 PLAN = np.dtype([(name, np.int64) for name in ("action", "idle", "cursor", "backlog", "weighed")])
-BACKUPS = 64
+BACKUPS = 24
 """How many states have their prospects backed up at each step, once no pair is owed a try."""
 
 

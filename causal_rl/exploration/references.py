@@ -26,7 +26,7 @@ class Reference:
         if isinstance(truth, CausalMDP):
             truth = solve(truth, over="reachable", discount=discount)
         full = layout.shape + layout.action_shape
-        flat = int(np.prod(layout.shape)), int(np.prod(layout.action_shape))
+        flat = layout.size, len(layout.choices)
         try:
             table = np.asarray(truth.q if isinstance(truth, Solution) else truth, float)
         except (TypeError, ValueError):

@@ -9,6 +9,7 @@ import numpy as np
 from causal_rl.errors import QueryError, require_choice
 from causal_rl.exploration.chance import Chance
 from causal_rl.exploration.delayed import ATTEMPT, CLOCK, DelayedQ
+from causal_rl.exploration.learned import START
 from causal_rl.exploration.learners import Estimate, Strategy, Task
 from causal_rl.exploration.model_free import MEMORY, PAIR, Ensemble
 from causal_rl.scm.domains import as_count
@@ -29,7 +30,7 @@ class ModelFree(Strategy):
 
     members: int = 5
     initial: float = 0.0
-    prior_sd: float = 1.0
+    prior_sd: float = 0.1
     shared: bool = True
     bonus: Bonus = "sd"
     optimism: float = 1.0
@@ -59,6 +60,7 @@ class ModelFree(Strategy):
         tables, rings = members + (self.bonus != "none"), 1 if self.shared else members
         q = np.random.default_rng(task.seed).normal(self.initial, self.prior_sd, (task.states, tables, task.actions))
         q[:, members:] = self.optimism / (1 - self.reach) if self.optimism else np.abs(q[:, members:] - self.initial)
+        q[START] = 0
         return Ensemble(
             q,
             np.zeros((task.states, task.actions), PAIR),
@@ -107,6 +109,6 @@ class Delayed(Strategy):
 
 
 def pac_samples(states: int, actions: int, discount: float, accuracy: float, risk: float) -> int:
-    """The m at which Delayed Q-learning is ``accuracy``-optimal but for a ``risk``: ln(3SA(1 + SAκ)/δ) / 2ε₁²(1 − γ)²."""
+    """The m that Delayed Q-learning's guarantee asks for: ln(3SA(1 + SAκ)/δ) / 2ε₁²(1 − γ)², with δ the ``risk``."""
     step, pairs = accuracy * (1 - discount) ** 2 / 9, states * actions
     return math.ceil(math.log(3 * pairs * (1 + pairs / step) / risk) / (2 * step**2))

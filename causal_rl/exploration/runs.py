@@ -67,6 +67,11 @@ class Run:
         return int(self.port.slots["episodes"][0])
 
     @property
+    def finished(self) -> int:
+        """How many episodes are over."""
+        return self.episodes - (not self._episode.over)
+
+    @property
     def task(self) -> Task:
         """With the states that are in use."""
         return self._task._replace(states=int(self.port.slots["seen"][0]) + 1)

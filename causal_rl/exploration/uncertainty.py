@@ -19,7 +19,7 @@ UNSEEN = 0.1
 """The sd put down to outcomes that a pair has not had yet, after one try, as a share of the range of returns."""
 
 SHARED_BLAME = 0.05
-MOST_FACTORED = 2000
+MOST_FACTORED, WIDEST_BAND = 1000, 16
 
 
 def one_step_variance(fit: Fit) -> np.ndarray:
@@ -71,13 +71,21 @@ class Members:
 
 
 def _accumulated(chain: csr_array, gains: np.ndarray) -> np.ndarray:
-    """The sum over t of chainᵗ gains. Factors of a large chain can be dense, so that is summed to about two digits."""
-    if chain.shape[0] <= MOST_FACTORED:
-        from scipy.sparse.linalg import splu
+    """The sum over t of chainᵗ gains. A large chain that would have dense factors is summed, to about two digits."""
+    from scipy.sparse.linalg import splu
 
+    if chain.shape[0] <= MOST_FACTORED or _bandwidth(chain) ** 2 <= WIDEST_BAND * chain.shape[0]:
         return splu((eye_array(chain.shape[0]) - chain).tocsc()).solve(gains)
     total, term, terms = gains.copy(), gains, 1
     while terms * np.vdot(term, term) ** 0.5 > 0.01 * np.vdot(total, total) ** 0.5:
         term, terms = chain @ term, terms + 1
         total += term
     return total
+
+
+def _bandwidth(chain: csr_array) -> int:
+    """How far apart a move's ends can be in a good order of the states. On a map it is about √states."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    places, moves = np.argsort(reverse_cuthill_mckee(chain)), chain.tocoo()
+    return int(np.abs(places[moves.row] - places[moves.col]).max(initial=0))

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from causal_rl.plots import ACCENT, INK, Figure
 
 COLOURS = {"posterior": INK, "de_haan": ACCENT}
+LOWEST_DRAWN = 1e-4
 
 
 def curves(table: pd.DataFrame, across: str, panels: str, label: str, columns: int = 3) -> Figure:
@@ -56,6 +57,34 @@ def maps(table: pd.DataFrame, across: str, up: str, panels: str, label: str, col
             axes.text(x, y, f"{share:.2f}", ha="center", va="center", size=8, color="k" if share > 0.6 else "w")
         axes.set(title=title, xlabel=across, ylabel=up, xticks=shares.columns, yticks=shares.index)
     figure.colorbar(mesh, ax=grid, label=label)
+    return figure
+
+
+def falling_curves(table: pd.DataFrame, across: str, panels: str, label: str, columns: int = 3) -> Figure:
+    """As `curves`, for a ``median`` on logarithmic axes. A value of 0 is drawn on the bottom edge."""
+    figure, grid = _panels(table[panels].nunique(), columns)
+    figure.set_size_inches(figure.get_size_inches() + np.array([2.6, 0.4]))
+    methods, floor = list(table["method"].unique()), max(table["median"].min() / 2, LOWEST_DRAWN)
+    lines = {}
+    for axes, (title, part) in zip(grid, table.groupby(panels, sort=False), strict=True):
+        for method, line in part.groupby("method", sort=False):
+            colour, width = f"C{methods.index(method)}", 2.5 if method == methods[0] else 1.2
+            middle, low, high = (line[name].clip(lower=floor) for name in ("median", "low", "high"))
+            lines[method] = axes.plot(line[across], middle, color=colour, lw=width)[0]
+            axes.fill_between(line[across], low, high, color=colour, alpha=0.15, lw=0)
+        axes.set(title=title, xlabel=across, xscale="log", yscale="log", ylim=(floor, None))
+    figure.supylabel(label, fontsize="medium")
+    figure.legend(lines.values(), lines, loc="outside right center", frameon=False)
+    return figure
+
+
+def grids(table: pd.DataFrame, measure: str, panels: str, columns: int = 3) -> Figure:
+    """A measure over a gridworld's ``row`` and ``col``, on one scale from 0 to 1."""
+    figure, grid = _panels(table[panels].nunique(), columns)
+    for axes, (title, part) in zip(grid, table.groupby(panels, sort=False), strict=True):
+        image = axes.imshow(part.pivot_table(index="row", columns="col", values=measure), vmin=0, vmax=1)
+        axes.set(title=title, xticks=[], yticks=[])
+    figure.colorbar(image, ax=grid, label=measure, extend="both", shrink=0.8)
     return figure
 
 

@@ -1,0 +1,104 @@
+"""Uneven reward noise and slippery moves: where going by the ensemble's disagreement can beat going by counts."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+
+from causal_rl import envs
+from causal_rl.bridges.toy_text import from_gymnasium
+from causal_rl.plots import Figure
+from causal_rl.studies.allocation import headroom
+from causal_rl.studies.convergence import (
+    BASELINES,
+    OURS,
+    Case,
+    ConvergenceConfig,
+    convergence,
+    error_figure,
+    steps_table,
+)
+from causal_rl.studies.runner import Row, Study
+
+THRESHOLD = 0.05
+PLANNERS = (OURS, "count_planning", "count_bonus")
+NOISY = {
+    "count_bonus": {"power": 8, "reach": 0.95},
+    "count": {"decay": 1},
+    "model_free": {"decay": 0.5},
+    "posterior_sampling": {"decay": 0.5, "initial": 3, "members": 2, "prior_sd": 0.1},
+    "optimistic": {"decay": 1, "epsilon": 0.5, "initial": 1.5},
+    "epsilon_greedy": {"decay": 1, "epsilon": 1},
+    "delayed_q": {"samples": 100, "slack": 0.001, "largest_reward": 0.01},
+}
+SLIPPERY = NOISY | {
+    "count_bonus": {"power": 8, "reach": 0.99},
+    "count": {"decay": 0.5},
+    "optimistic": {"decay": 1, "epsilon": 0},
+    "epsilon_greedy": {"epsilon": 1},
+    "delayed_q": NOISY["delayed_q"] | {"samples": 10},
+}
+STEEP = NOISY | {
+    "count": {},
+    "model_free": {"decay": 0.85},
+    "posterior_sampling": NOISY["posterior_sampling"] | {"decay": 0.8},
+    "delayed_q": {"samples": 10, "slack": 0.001, "largest_reward": 0.1},
+}
+LAKE = STEEP | {
+    "count_bonus": {"power": 4, "reach": 0.99},
+    "count": {"decay": 0.85},
+    "posterior_sampling": NOISY["posterior_sampling"],
+    "optimistic": {"epsilon": 0.5, "initial": 1.5},
+    "epsilon_greedy": {"decay": 1, "epsilon": 0.5},
+    "delayed_q": NOISY["delayed_q"],
+}
+LARGE_LAKE = "FrozenLake 8×8"
+CASES = {
+    name: Case(name, make, THRESHOLD, tuned)
+    for name, make, tuned in (
+        ("noisy goals", partial(envs.two_goals, goal_noise=0.3), NOISY),
+        ("slippery, γ = 0.99", partial(envs.two_goals, slip=0.2), SLIPPERY),
+        ("slippery, γ = 0.9", partial(envs.two_goals, slip=0.2, discount=0.9), STEEP),
+        ("FrozenLake", partial(from_gymnasium, "FrozenLake-v1", discount=0.99), LAKE),
+        (LARGE_LAKE, partial(from_gymnasium, "FrozenLake8x8-v1", discount=0.99), LAKE),
+    )
+}
+WITH_HEADROOM = ("slippery, γ = 0.9", "FrozenLake", LARGE_LAKE)
+"""Those where the moves' noise sets the steps, and not the reward's or the first tour of the pairs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoisyConfig(ConvergenceConfig):
+    """Model-free methods mostly run to the cut-off, so they get ``model_free_seeds``, and skip the large lake."""
+
+    methods: tuple[str, ...] = (*PLANNERS, "model_free", *BASELINES[1:])
+    cases: tuple[str, ...] = tuple(CASES)
+    model_free_seeds: int = 6
+
+    def runs(self) -> list[tuple[str, int]]:
+        last = self.first_seed + self.model_free_seeds
+        return [(method, seed) for method, seed in super().runs() if method in PLANNERS or seed < last]
+
+
+def run(config: NoisyConfig, method: str, seed: int) -> list[Row]:
+    names = [name for name in config.cases if name != LARGE_LAKE or method in (OURS, "count_bonus")]
+    rows = [row for name in names for row in convergence(CASES[name], config, method, seed)]
+    if (method, seed) == (OURS, config.first_seed):
+        rows += [{"case": name, "kind": "headroom"} | headroom(CASES[name]) for name in names if name in WITH_HEADROOM]
+    return rows
+
+
+def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    found = {"steps": steps_table(results)}
+    if "even" in results:
+        rows = results.loc[results["kind"] == "headroom", ["case", "even", "informed"]]
+        found["headroom"] = rows.assign(gain=rows["even"] / rows["informed"])
+    return found
+
+
+def figures(results: pd.DataFrame) -> dict[str, Figure]:
+    return {"error": error_figure(results)}
+
+
+QUICK = NoisyConfig(seeds=1, cutoff=10, cases=("noisy goals", "FrozenLake"))
+STUDY = Study("noisy-goals", NoisyConfig(), QUICK, run, tables, figures)
