@@ -11,11 +11,12 @@ from causal_rl.errors import QueryError
 from causal_rl.offline.logs import read_transitions
 from causal_rl.offline.tables import nearest, numbers
 from causal_rl.scm.domains import LARGEST_INTEGER
+from causal_rl.scm.outcomes import distinct_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FEW_LEVELS = 32
+FEW_LEVELS, BINS = 32, 8
 MOST_SINGLES = 0.05
 """A column of fractions is continuous if more than this share of its rows hold a value that no other row has."""
 
@@ -81,6 +82,16 @@ def is_continuous(column: np.ndarray) -> bool:
         return False
     counts = np.unique(column, return_counts=True)[1]
     return len(counts) > FEW_LEVELS and bool((counts == 1).sum() > MOST_SINGLES * len(column))
+
+
+def binned(column: np.ndarray) -> np.ndarray:
+    """The quantile that each value falls in."""
+    return np.unique(np.quantile(column, np.arange(1, BINS) / BINS)).searchsorted(column)
+
+
+def coded(column: np.ndarray) -> np.ndarray:
+    """Each value's rank among the distinct ones."""
+    return distinct_rows([column], len(column))[1]
 
 
 def _numeric(table: Any, name: str) -> np.ndarray:
