@@ -1,0 +1,110 @@
+"""Which return is asked about, and the worst and best that it can be where the logs are silent."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from causal_rl.errors import NeverEnds, QueryError
+from causal_rl.offline.logs import Transitions
+from causal_rl.scm.domains import as_number
+
+Range = tuple[float, float]
+ANYTHING = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A step that goes on earns within ``going``, and one that terminates within ``ending``, if any can.
+
+    What is left of a return always lies within ``returns``. ``length`` is the mean length of episodes that terminate.
+    """
+
+    discount: float
+    horizon: int | None
+    going: Range
+    ending: Range | None = None
+    returns: Range = ANYTHING
+    length: float = math.inf
+
+    @classmethod
+    def of(
+        cls,
+        logs: Transitions,
+        rewards: np.ndarray,
+        discount: float,
+        horizon: int | None,
+        reward_range: Any,
+        return_range: Any,
+    ) -> "Objective":
+        """A range that is not stated is that of the logs."""
+        ends = logs.terminated
+        going, ending = (
+            as_range(reward_range, "reward_range", part if len(part) else rewards)
+            for part in (rewards[~ends], rewards[ends])
+        )
+        returns = ANYTHING if return_range is None else as_range(return_range, "return_range", rewards[ends])
+        if discount == 1 and horizon is None:
+            if not ends.any():
+                raise NeverEnds(
+                    "No logged episode terminates, so an undiscounted return has no end. A last row is a time-out "
+                    f"unless the column `terminated` marks it. Pass discount=, or horizon={logs.step.max() + 1} for "
+                    "the length of the logs."
+                )
+            returns = as_range(return_range, "return_range", _returns_to_go(logs, rewards))
+        if not ends.any():
+            return cls(discount, horizon, going, None, returns)
+        return cls(discount, horizon, going, ending, returns, len(logs) / ends.sum())
+
+    def worst(self, sign: int, step: int = 0) -> float:
+        """The least that ``sign`` times the return can be, counted from ``step`` on."""
+        left, floor = self._left(step), min(sign * end for end in self.returns)
+        if left == 0 or math.isinf(self._discounted(left)):
+            return 0.0 if left == 0 else floor
+        each = min(sign * end for end in self.going)
+        totals = [each * self._discounted(left)]
+        if self.ending:
+            last = min(sign * end for end in self.ending)
+            totals += [last, each * self._discounted(left - 1) + self.discount ** (left - 1) * last]
+        return max(min(totals), floor)
+
+    def visits(self, step: int = 0) -> float:
+        """About how many discounted steps an episode has left."""
+        return min(self._discounted(self._left(step)), self.length)
+
+    def describe(self) -> str:
+        steps = "until termination" if self.discount == 1 else "with no horizon"
+        return f"The return has discount {self.discount:g}, {f'over {self.horizon} steps' if self.horizon else steps}."
+
+    def describe_range(self) -> str:
+        return (
+            f"Where the logs are silent, the return lies between {self.worst(1):.6g} and {0 - self.worst(-1):.6g}. "
+            "That follows from the logged range, unless one was stated."
+        )
+
+    def _left(self, step: int) -> float:
+        return math.inf if self.horizon is None else max(self.horizon - step, 0)
+
+    def _discounted(self, steps: float) -> float:
+        return steps if self.discount == 1 else (1 - self.discount**steps) / (1 - self.discount)
+
+
+def as_range(stated: Any, name: str, logged: np.ndarray) -> Range:
+    """The ``stated`` range, which must hold the ``logged`` values, or else their own."""
+    least, most = float(logged.min(initial=math.inf)), float(logged.max(initial=-math.inf))
+    if stated is None:
+        return least, most
+    ends = [as_number(end) for end in stated] if isinstance(stated, tuple | list | np.ndarray) else []
+    low, high = ends if len(ends) == 2 else (None, None)
+    if low is None or high is None or not -math.inf < low <= high < math.inf:
+        raise QueryError(f"{name} must be two finite numbers, the lower first, not {stated!r}.")
+    if least < low or high < most:
+        raise QueryError(f"{name} is {low:g} to {high:g}, and the logs run from {least:g} to {most:g}. Widen it.")
+    return float(low), float(high)
+
+
+def _returns_to_go(logs: Transitions, rewards: np.ndarray) -> np.ndarray:
+    """From each step of each episode that terminated, to nine digits, since differences of sums round."""
+    totals, last = np.cumsum(rewards), np.flatnonzero(logs.last)[logs.episode]
+    return np.round(totals[last] - totals + rewards, 9)[logs.terminated[last]]
