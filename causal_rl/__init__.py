@@ -38,6 +38,8 @@ from causal_rl.interventions.solutions import Solution, solve
 from causal_rl.interventions.values import Value, effect, value
 from causal_rl.offline.estimation.estimates import estimate
 from causal_rl.offline.estimation.results import Estimate
+from causal_rl.offline.evaluation.bounds import bounds
+from causal_rl.offline.evaluation.values import value_from_logs
 from causal_rl.offline.learning.fitting import fit
 from causal_rl.offline.learning.structure import discover_graph
 from causal_rl.scm.distributions import Bernoulli, Binomial, Categorical, Normal, Poisson, Uniform
@@ -83,6 +85,7 @@ __all__ = [
     "Uniform",
     "Unreachable",
     "Value",
+    "bounds",
     "causal_error",
     "counterfactual",
     "discover_graph",
@@ -107,4 +110,5 @@ __all__ = [
     "to_pyro",
     "to_vector_env",
     "value",
+    "value_from_logs",
 ]

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from causal_rl.cli import exploration, imitation, studies  # noqa: F401  (they register their commands)
+from causal_rl.cli import estimation, exploration, imitation, studies  # noqa: F401  (they register their commands)
 from causal_rl.cli.commands import app
 from causal_rl.errors import CausalRLError
 
