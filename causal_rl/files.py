@@ -24,6 +24,8 @@ _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"} | dict.fromkeys(
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 _COMMA_NUMBER = r"[+-]?\d+,\d+([eE][+-]?\d+)?"
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_NUMBER_LIKE = r"\W{0,3}\d[\d.,'\s\x{a0}\x{202f}]*(e[+-]?\d+)?\W{0,3}|true|false"
+_NO_LABEL = ["", "na", "n/a", "#n/a", "null", "nan"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,22 @@ class Table:
         text = text.replace(_WORDS)
         refuse(~text.str.fullmatch(_NUMBER), f"is not a number. {advice}")
         return text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+
+    def numbers_or_labels(self, place: int) -> "pd.Series":
+        """A column as numbers if most of its cells look like numbers, and otherwise as labels, with NaN where empty.
+
+        So a mistyped number is refused, and does not turn its column into labels. Parquet's own types are kept.
+        """
+        cells = self.cells(place)
+        if self.lines is None:
+            return cells
+        text = cells.astype("string[pyarrow]").str.lower()
+        filled = ~text.isin(_NO_LABEL)
+        if 2 * text.str.fullmatch(_NUMBER_LIKE).sum() < filled.sum():
+            return cells.where(filled)
+        values = self.numbers(place, "Correct it or, if the column holds labels, start each with a letter.")
+        whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
+        return type(cells)(values.astype(int) if whole else values, name=cells.name)
 
 
 def open_table(path: Path, names: Collection[str], short_rows: bool = False) -> Table:

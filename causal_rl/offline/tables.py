@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causal_rl.errors import ModelError, QueryError, suggestion
+from causal_rl.files import name_key
 
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
 _ARROW = re.compile(r"-+>|→")
+_COMMENT = re.compile(r"(^|\s)#.*")
 
 
 def as_table(table: Any) -> "pd.DataFrame":
@@ -94,6 +96,18 @@ def require_nodes(graph: "nx.DiGraph", names: Iterable[str]) -> None:
             raise QueryError(f"The graph has no node `{name}`. {nearest(name, graph)}")
 
 
+def hidden_nodes(graph: "nx.DiGraph", columns: Collection[Any]) -> list[str]:
+    """The nodes that have no column. One that is a column in another spelling is refused: its arrows would be lost."""
+    spellings = {name_key(str(name)): name for name in columns}
+    hidden = [name for name in graph if name not in columns]
+    for name in hidden:
+        if name_key(name) in spellings:
+            raise QueryError(
+                f"The graph has `{name}` and the table has `{spellings[name_key(name)]}`. Spell them alike."
+            )
+    return hidden
+
+
 def nearest(name: object, known: Collection[Any]) -> str:
     """A `suggestion` among names that may have capitals."""
     spellings = {str(item).lower(): str(item) for item in known}
@@ -113,11 +127,11 @@ def _refuse_rows(column: "pd.Series", faults: np.ndarray, problem: str) -> None:
 
 
 def _graph_from_text(text: str) -> "nx.DiGraph":
-    """Statements end at a semicolon or a line's end. Each is a chain of arrows between lists of names."""
+    """Statements end at a semicolon, a comment or a line's end. Each is a chain of arrows between lists of names."""
     import networkx as nx
 
     graph = nx.DiGraph()
-    for statement in filter(str.strip, re.split(r"[;\n]", text)):
+    for statement in filter(str.strip, re.split(r"[;\n]", _COMMENT.sub("", text))):
         causes: list[str] = []
         for group in _ARROW.split(statement):
             names = [name.strip() for name in group.split(",")]

@@ -10,7 +10,15 @@ import numpy as np
 from causal_rl.engine.noise import as_seed
 from causal_rl.errors import NotIdentifiable, QueryError, require_choice
 from causal_rl.offline.estimation.results import Estimate, Overlap
-from causal_rl.offline.tables import as_table, checked_columns, checked_graph, numbers, require_columns, require_nodes
+from causal_rl.offline.tables import (
+    as_table,
+    checked_columns,
+    checked_graph,
+    hidden_nodes,
+    numbers,
+    require_columns,
+    require_nodes,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +65,7 @@ def estimate(
     table, graph = as_table(table), checked_graph(graph)
     require_columns(table, [outcome])
     require_nodes(graph, [outcome])
-    plans = []
+    hidden, plans = hidden_nodes(graph, table.columns), []
     for side in [do] if versus is None else [do, versus]:
         rules = as_rules(side, table, graph, outcome)
         reads = {name: rule.reads for name, rule in rules.items()}
@@ -84,7 +92,7 @@ def estimate(
         stderr,
         method="plug_in" if counted else method,
         rows=len(table),
-        assumptions=wording.assumptions(question, counted, overlap, worst_case),
+        assumptions=wording.assumptions(question, hidden, counted, overlap, worst_case),
         adjustment=plans[0].formula.adjustment,
         overlap=overlap,
         identification=plans[0].formula.name,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss
@@ -77,31 +77,23 @@ class LayeredRegressor(RegressorMixin, BaseEstimator):
         return self.scale_ * sum(layer.predict(features) for layer in self.layers_)
 
 
-class ChosenClassifier(ClassifierMixin, BaseEstimator):
+def chosen_classifier(features: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> Any:
     """Whichever does best on held-out rows of a logistic line, logistic `Curves` and boosted trees."""
+    line, curves = (
+        make_pipeline(step, LogisticRegression(solver="newton-cholesky")) for step in (StandardScaler(), Curves())
+    )
+    trees = HistGradientBoostingClassifier(**BOOSTING, l2_regularization=1.0)
+    rows = generator.permutation(len(labels))[:SMOOTH_ROWS]
+    held, kept = np.split(rows, [len(rows) // 4])
+    if len(kept) < FEWEST_TO_BOOST or min(labels[kept].sum(), (1 - labels[kept]).sum()) < FEWEST_IN_A_CLASS:
+        return line
 
-    def __init__(self, random_state: int | None = None) -> None:
-        self.random_state = random_state
-
-    def fit(self, features: np.ndarray, labels: np.ndarray) -> "ChosenClassifier":
-        line, curves = (
-            make_pipeline(step, LogisticRegression(solver="newton-cholesky")) for step in (StandardScaler(), Curves())
+    def loss(model: Any) -> float:
+        return log_loss(
+            labels[held], fit_mean(model, features[kept], labels[kept], generator)(features[held]), labels=[0, 1]
         )
-        trees = HistGradientBoostingClassifier(**BOOSTING, l2_regularization=1.0, random_state=self.random_state)
-        rows = np.random.default_rng(self.random_state).permutation(len(labels))[:SMOOTH_ROWS]
-        held, kept = np.split(rows, [len(rows) // 4])
 
-        def loss(model: Any) -> float:
-            chances = model.fit(features[kept], labels[kept]).predict_proba(features[held])
-            return log_loss(labels[held], chances, labels=[0, 1])
-
-        enough = len(kept) >= FEWEST_TO_BOOST and np.bincount(labels[kept], minlength=2).min() >= FEWEST_IN_A_CLASS
-        self.best_ = (min([line, curves, trees], key=loss) if enough else line).fit(features, labels)
-        self.classes_ = self.best_.classes_
-        return self
-
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return self.best_.predict_proba(features)
+    return min([line, curves, trees], key=loss)
 
 
 def require_model(model: Any, name: str) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from causal_rl.errors import QueryError
 from causal_rl.offline.estimation.columns import Column, cells_of, features
-from causal_rl.offline.estimation.learners import ChosenClassifier, LayeredRegressor, fit_mean
+from causal_rl.offline.estimation.learners import LayeredRegressor, chosen_classifier, fit_mean
 from causal_rl.offline.estimation.stages import Gap, Scores, Stage
 
 MANY_ROWS = 10_000
@@ -42,25 +42,29 @@ class Modeller:
         if self.method == "inverse_weighting":
             guessed = lost * outcome.mean()
             return Scores(weights[-1] * outcome + guessed, lost, guessed, weights, gaps)
+        model = LayeredRegressor() if self.outcome_model is None else self.outcome_model
         target, values, guessed = outcome, np.zeros(rows), np.zeros(rows)
         for place, stage in reversed(list(enumerate(stages))):
             taken, wanted = _inputs(stage)
             if self.method == "g_formula":
-                target = fit_mean(self._outcome_model, taken, target, self.generator)(wanted)
+                target = fit_mean(model, taken, target, self.generator)(wanted)
             else:
-                fitted, planned = self._cross_fit(self._outcome_model, taken, target, taken, wanted)
+                fitted, *planned = self._cross_fit(model, taken, target, taken, *self._around(wanted, stage))
                 values += weights[place] * (target - fitted)
-                target = planned
+                target = np.mean(planned, axis=0)
             guessed += missed[place] * target if missed else 0
         return Scores(values + target, lost, guessed, weights, gaps)
 
-    @property
-    def _outcome_model(self) -> Any:
-        return LayeredRegressor() if self.outcome_model is None else self.outcome_model
+    def _around(self, wanted: np.ndarray, stage: Stage) -> list[np.ndarray]:
+        """The inputs at which Q is read: for a continuous action, a pair of points to either side of the wanted one.
 
-    @property
-    def _treatment_model(self) -> Any:
-        return ChosenClassifier() if self.treatment_model is None else self.treatment_model
+        The residuals correct Q's mean error over the window, not its error at the centre, such as a tree's step.
+        """
+        if stage.relative or not (window := _window(stage)):
+            return [wanted]
+        offsets = np.zeros_like(wanted)
+        offsets[:, 0] = window * self.generator.random(stage.rows)
+        return [wanted - offsets, wanted + offsets]
 
     def _weights(self, stages: Sequence[Stage]) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """For each stage, the weights, and the weight that arrives where the wanted action is unsupported.
@@ -90,9 +94,9 @@ class Modeller:
 
     def _inverse_propensity(self, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
         """1 / P(the logs follow the rule | history) in the rows that do, and which rows are unsupported."""
-        follows = np.abs(stage.taken.values - stage.wanted.values) <= _window(stage.taken)
+        follows = np.abs(stage.taken.values - stage.wanted.values) <= _window(stage)
         history = features(stage.history, stage.rows)
-        chance = self._cross_fit(self._treatment_model, history, follows.astype(float), history)[0].clip(0, 1)
+        chance = self._chances(history, follows.astype(float))
         floor = max(follows.mean(), 1 / stage.rows) * _rarest(stage.rows)
         unsupported = ((chance < floor) & ~follows) | _never_taken(stage)
         return (follows & ~unsupported) / np.maximum(chance, floor), unsupported
@@ -100,10 +104,16 @@ class Modeller:
     def _shift_ratio(self, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
         """The density of the wanted action over that of the logged one, as the odds of telling them apart."""
         both = np.stack(_inputs(stage), axis=1).reshape(2 * stage.rows, -1)
-        chance = self._cross_fit(self._treatment_model, both, np.tile([0.0, 1.0], stage.rows), both, run=2)[0]
+        chance = self._chances(both, np.tile([0.0, 1.0], stage.rows), run=2)
         floor = _rarest(stage.rows)
-        odds = chance.clip(0) / np.maximum(1 - chance, floor)
+        odds = chance / np.maximum(1 - chance, floor)
         return odds[::2], (1 - chance[1::2] < floor) | _never_taken(stage)
+
+    def _chances(self, inputs: np.ndarray, labels: np.ndarray, run: int = 1) -> np.ndarray:
+        model = self.treatment_model
+        if model is None:
+            model = chosen_classifier(inputs, labels, self.generator)
+        return self._cross_fit(model, inputs, labels, inputs, run=run)[0].clip(0, 1)
 
     def _cross_fit(
         self, model: Any, inputs: np.ndarray, target: np.ndarray, *at: np.ndarray, run: int = 1
@@ -138,12 +148,18 @@ def _inputs(stage: Stage) -> tuple[np.ndarray, np.ndarray]:
     return features([stage.taken, *stage.history], stage.rows), features([stage.wanted, *stage.history], stage.rows)
 
 
-def _window(action: Column) -> float:
-    """How near a logged action must be to count as the wanted one. It narrows as n^(-1/4), to outrun the interval."""
-    if action.discrete:
+def _window(stage: Stage) -> float:
+    """How near a logged action must be to count as the wanted one.
+
+    It narrows as n^(-1/4), so that its bias falls faster than the interval shrinks. Where most of the actions in it
+    are the wanted one exactly, as with a dose of zero, only those count.
+    """
+    if stage.taken.discrete:
         return 0.0
-    spread = np.subtract(*np.quantile(action.values, [0.75, 0.25])) / NORMAL_IQR
-    return float(min(spread or np.inf, action.values.std()) * len(action.values) ** -0.25)
+    taken, distances = stage.taken.values, np.abs(stage.taken.values - stage.wanted.values)
+    spread = np.subtract(*np.quantile(taken, [0.75, 0.25])) / NORMAL_IQR
+    window = min(spread or np.inf, taken.std()) * stage.rows**-0.25
+    return 0.0 if 2 * np.sum(distances == 0) > np.sum(distances <= window) else float(window)
 
 
 def _rarest(rows: int) -> float:
@@ -155,7 +171,7 @@ def _never_taken(stage: Stage) -> np.ndarray:
     """Rows whose wanted action the logs plainly lack, whatever a smooth model makes of it."""
     taken, wanted = stage.taken.values, stage.wanted.values
     if not stage.taken.discrete:
-        window = _window(stage.taken)
+        window = _window(stage)
         return (wanted < taken.min() - window) | (wanted > taken.max() + window)
     logged, planned, size = replace(stage, history=()).cells()
     rate = np.bincount(logged, minlength=size)[planned] / stage.rows

@@ -18,9 +18,11 @@ _MODELS = {
 
 
 def assumptions(
-    question: Question, counted: bool, overlap: Overlap, outcome_range: tuple[float, float] | None
+    question: Question, hidden: list[str], counted: bool, overlap: Overlap, outcome_range: tuple[float, float] | None
 ) -> tuple[str, ...]:
     found = ["The graph has every arrow and every common cause, and the rows are independent."]
+    if hidden:
+        found.append(f"Hidden, since the table has no such column: {listing(hidden)}.")
     for plan in question.plans:
         found += _from_graph(plan.formula, list(plan.rules), question.outcome)
     if not counted:

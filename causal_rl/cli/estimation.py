@@ -1,0 +1,144 @@
+"""The ``estimate`` subcommand."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from causal_rl.cli.arguments import _file_and_name, _named, _number
+from causal_rl.cli.commands import Json, app
+from causal_rl.cli.output import print_json, print_table
+from causal_rl.errors import FileError, QueryError, listing
+from causal_rl.files import MOST_BYTES, open_table
+from causal_rl.offline.estimation import estimates
+from causal_rl.offline.tables import checked_graph
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@app.command(sort_key=6)
+def estimate(
+    file: Path,
+    /,
+    *,
+    graph: str,
+    do: tuple[str, ...],
+    outcome: str,
+    versus: tuple[str, ...] = (),
+    method: estimates.Method = "doubly_robust",
+    confidence: float = 0.95,
+    most_unsupported: float = estimates.MOST_UNSUPPORTED,
+    outcome_range: tuple[float, float] | None = None,
+    refute: Annotated[bool, Parameter(negative=())] = False,
+    seed: int = 0,
+    as_json: Json = False,
+) -> None:
+    """The mean of an outcome under an intervention, from a table and a graph.
+
+    Parameters
+    ----------
+    file
+        A CSV or Parquet table, with a row for each unit.
+    graph
+        Arrows, such as "W -> X; W, X -> Y", or a file of them. A node with no column is hidden.
+    do
+        `column=value`, or `column=file.py:name` for a rule. May be repeated.
+    outcome
+        The column whose mean is wanted.
+    versus
+        Another plan, written like --do, whose mean is subtracted.
+    method
+        The estimator, where the table is not answered by counting.
+    confidence
+        The interval's level (default 0.95).
+    most_unsupported
+        The largest share of visits at which the logs may lack the plan's action (default 0.05).
+    outcome_range
+        The least and the most that the outcome can be. The default is its logged range.
+    refute
+        Also run DoWhy's refuters.
+    seed
+        For the models and the refuters (default 0).
+    """
+    causes = checked_graph(_graph_text(graph))
+    table = _read(file, list(causes), outcome)
+    result = estimates.estimate(
+        table,
+        graph=causes,
+        do=_plan(do, "--do", table),
+        outcome=outcome,
+        versus=_plan(versus, "--versus", table) if versus else None,
+        method=method,
+        confidence=confidence,
+        most_unsupported=most_unsupported,
+        outcome_range=outcome_range,
+        seed=seed,
+    )
+    refutations = result.refute(seed=seed).reset_index() if refute else None
+    assert result.overlap and result.overlap.unsupported is not None
+    gaps = result.overlap.unsupported
+    if as_json:
+        print_json(
+            **_records(result.to_frame())[0],
+            adjustment=result.adjustment,
+            assumptions=result.assumptions,
+            overlap=vars(result.overlap) | {"unsupported": _records(gaps)},
+            refutations=None if refutations is None else _records(refutations),
+        )
+        return
+    print(result.summary())
+    for title, rows in {"Never logged": gaps, "Refuters": refutations}.items():
+        if rows is not None and len(rows):
+            print(f"\n{title}:")
+            print_table(rows)
+
+
+def _records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
+    """Rows for JSON, with null for NaN."""
+    return json.loads(frame.to_json(orient="records", double_precision=15, default_handler=str))
+
+
+def _graph_text(text: str) -> str:
+    if "->" in text or "→" in text:
+        return text
+    if not Path(text).is_file():
+        raise FileError(f'--graph `{text}` has no arrow and is no file. Write it in quotes, as "W -> X; W, X -> Y".')
+    return Path(text).read_text(encoding="utf-8-sig", errors="replace")
+
+
+def _read(file: Path, nodes: Collection[str], outcome: str) -> "pd.DataFrame":
+    """The nodes' columns, indexed by line. The others are left empty, so that a message can still suggest them."""
+    import pandas as pd
+
+    if file.stat().st_size > MOST_BYTES:
+        raise FileError(f"{file} is larger than {MOST_BYTES // 2**20} MiB. Load it in Python and call `estimate`.")
+    stored = open_table(file, nodes)
+    if not set(nodes) & set(stored.header):
+        raise FileError(f"{file} has no header that names any of {listing(nodes)}. Add one.")
+
+    def column(place: int, name: str) -> "pd.Series":
+        if name == outcome:
+            return pd.Series(stored.numbers(place, "An outcome has to be one."), name=name)
+        return stored.numbers_or_labels(place) if name in nodes else pd.Series(name=name)
+
+    table = pd.concat([column(place, name) for place, name in enumerate(stored.header)], axis=1)
+    return table if stored.lines is None else table.set_axis(pd.Index(stored.lines, name="line"))
+
+
+def _plan(clauses: Iterable[str], option: str, table: "pd.DataFrame") -> dict[str, Any]:
+    """Commas part several clauses, as they do for other commands. A value is a label if its column has that label."""
+    plan: dict[str, Any] = {}
+    for clause in (part for text in clauses for part in re.split(r",(?=[^,=]+=)", text)):
+        name, _, text = map(str.strip, clause.partition("="))
+        if not name or not text or name in plan:
+            raise QueryError(f"{option} cannot read `{clause}`. Write column=value or column=file.py:name, once each.")
+        if rule := _file_and_name(text):
+            plan[name] = _named(*rule)
+        else:
+            is_label = name in table.columns and text in table[name].to_numpy(object)
+            plan[name] = text if is_label or _number(text) is None else _number(text)
+    return plan
