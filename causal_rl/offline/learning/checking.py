@@ -33,7 +33,7 @@ class Claim:
     p_value: float
 
     def __str__(self) -> str:
-        return f"{self.variable} depends on {self.other}" + f", given {', '.join(self.given)}" * bool(self.given)
+        return f"{self.variable} is related to {self.other}" + f", given {', '.join(self.given)}" * bool(self.given)
 
 
 @dataclass(frozen=True)

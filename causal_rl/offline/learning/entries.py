@@ -20,12 +20,11 @@ UNSEEN = "(unseen)"
 def fit_entries(
     families: Sequence[Family],
     records: Records,
-    within: np.ndarray | bool,
     real: Collection[str],
     learner: Learner,
     halting: bool = False,
 ) -> dict[str, Any]:
-    """Entries learned from the rows ``within``. With ``halting``, unseen inputs end the episode, and are not refused.
+    """An entry for each family. With ``halting``, unseen inputs end the episode, and are not refused.
 
     A variable that stands in for hidden causes is a copy of a helper, ``(x)``, which is what its district reads. A
     `do` on it then leaves the district as it was, as it leaves the hidden causes.
@@ -35,8 +34,9 @@ def fit_entries(
     entries: dict[str, Any] = {}
     for family in families:
         name = family.name
-        rows = np.flatnonzero(records.rows([name, *family.linked], family.parents) & within)
-        if not len(rows):
+        usable = records.rows([name, *family.linked], family.parents)
+        rows = slice(None) if usable.all() else np.flatnonzero(usable)
+        if not usable.any():
             raise NotIdentifiable(f"No logged step shows what `{name}` does when left alone. Log some that do.")
         sources = {_own(item) if item in (*family.linked, *replaced) else item: item for item in family.given}
         excuses = [_own("terminated") if halting else "terminated"] * (name in records.cut_short)
@@ -45,8 +45,8 @@ def fit_entries(
             entries[excuses[-1]] = _left_alone(family)
         sample = Sample(
             name,
-            records.columns[name].take(rows),
-            {held: records.columns[item].take(rows) for held, item in sources.items()},
+            records.columns[name][rows],
+            {held: records.columns[item][rows] for held, item in sources.items()},
             frozenset(held for held, item in {**sources, name: name}.items() if item in real),
             tuple(excuses),
             lenient=halting or not family.parents,

@@ -47,12 +47,9 @@ def families(graph: "nx.DiGraph", order: Sequence[str]) -> Iterator[Family]:
         districts = [group for group in districts if group not in joined] + [district]
         behind = set().union(*(sources[member] for member in district))
         causes = {parent for node in district | behind for parent in graph.pred[node]}
-        parents, linked = causes - district, district - {name}
-        yield Family(
-            name,
-            *(tuple(item for item in order if item in part) for part in (parents, linked, linked & causes)),
-            tuple(sorted(behind)),
-        )
+        parents = tuple(item for item in order if item in causes - district)
+        linked = tuple(item for item in order if item in district - {name})
+        yield Family(name, parents, linked, tuple(item for item in linked if item in causes), tuple(sorted(behind)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +79,8 @@ class Layout:
         for action in set(family.linked).intersection(self.roles.actions):
             raise NotIdentifiable(
                 f"The mechanism of `{name}` cannot be learned from these logs: the path {self._path(family, action)} "
-                f"confounds it with `{action}`. Log the hidden variable on that path, or use `bounds`."
+                f"confounds it with `{action}`. Log the hidden variable on that path, or use `bounds`. "
+                "If the logged actions ignored it, take that arrow out of the graph."
             )
         for cause in self.records.cut_short:
             if name not in self.records.cut_short and cause in family.given:

@@ -64,12 +64,12 @@ def fit(
     declared = _spaces(layout, {**template.state, **template.action} if template else {}, spaces or {})
     real = _continuous(layout, declared)
     learner = Learner(regressor, classifier, as_seed(seed) % 2**32)
-    initial = fit_entries(_start(layout, template, real), records, records.step == 0, real, learner)
+    initial = fit_entries(_start(layout, template, real), records.at_start(), real, learner)
     return CausalMDP(
         state={name: declared[name] for name in state},
         action={name: declared[name] for name in chosen},
         initial=initial,
-        step=fit_entries(moving, records, True, real, learner, unseen is not None),
+        step=fit_entries(moving, records, real, learner, unseen is not None),
         params={} if unseen is None else {"unseen": float(unseen)},
         observe=_observed(layout, template),
         discount=(template.discount if template else 1.0) if discount is None else discount,

@@ -145,8 +145,8 @@ def _noisy(sample: Sample, mean: Any, sd: Any, scores: np.ndarray, unseen: Any) 
     """mean + sd × noise, where the noise has the shape of the standard ``scores``."""
     centre, scale, noise = map(sample.helper, ("mean", "sd", "noise"))
     if sample.name == "reward":  # Values need only its mean, and with this law a finite model is still solved exactly.
-        entry = Normal(*(Mechanism(lambda value: value, [name]) for name in (centre, scale)))
-        return Fitted(entry, {centre: mean, scale: sd}, unseen)
+        law = Normal(*(Mechanism(lambda value: value, [name]) for name in (centre, scale)))
+        return Fitted(law, {centre: mean, scale: sd}, unseen)
     reach = -ndtri(0.5 / len(scores))
     knots = np.linspace(-reach, reach, KNOTS)
     shape = np.interp(knots, ndtri((np.arange(len(scores)) + 0.5) / len(scores)), np.sort(scores))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causal_rl.engine.columns import Columns
+from causal_rl.engine.columns import Columns, take
 from causal_rl.errors import QueryError
 from causal_rl.offline.logs import read_transitions
 from causal_rl.offline.tables import nearest, numbers
@@ -44,7 +44,11 @@ class Records:
         """Whether a column differs between episodes and never within one, as a patient's age does."""
         column, later = self.columns[name], self.step[1:] > 0
         changes = column[1:] != column[:-1]
-        return bool(later.any() and changes.any() and not changes[later].any())
+        return bool(later.any() and changes.any() and not (changes & later).any())
+
+    def at_start(self) -> "Records":
+        rows = np.flatnonzero(self.step == 0)
+        return Records(take(self.columns, rows), self.step[rows], take(self.forced, rows), {}, ())
 
     def carrying(self, traits: Iterable[str]) -> "Records":
         return replace(self, columns=self.columns | {f"next_{name}": self.columns[name] for name in traits})

@@ -18,6 +18,9 @@ MOST_TERMS = 200
 WORTH_IT = 0.99
 """A more flexible model must bring the held-out loss down to this share of a plainer one's."""
 
+BEYOND_CHANCE = 15
+"""The chi-square that a split must reach, before the spread is taken to differ across it."""
+
 MOST_ANCHORS = 20_000
 THINNEST = 0.05
 """However closely the parents are tied together, they are taken to spread by this many of their own sds."""
@@ -41,9 +44,11 @@ class Learner:
         mean = fit(inputs[rows], values[rows])
         if np.abs(errors).max() <= rounding:
             return mean, None, errors
-        tree = DecisionTreeRegressor(max_leaf_nodes=16, min_samples_leaf=100, random_state=self.seed)
-        tree.fit(inputs[test], errors**2 / np.mean(errors**2))
         unit = float(np.sqrt(np.mean(errors**2)))
+        squares = (errors / unit) ** 2
+        chance = BEYOND_CHANCE * squares.var() / len(squares)
+        tree = DecisionTreeRegressor(max_leaf_nodes=16, min_samples_leaf=50, min_impurity_decrease=chance)
+        tree = self._copy(tree).fit(inputs[test], squares)
 
         def sd(rows: np.ndarray) -> np.ndarray:
             return unit * np.sqrt(tree.predict(rows)) + rounding

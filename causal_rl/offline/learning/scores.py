@@ -99,7 +99,7 @@ class FamilyScore(BaseStructureScore):
         return max(-(size * math.log(max(left, LEAST_VARIANCE)) + terms * math.log(size)) / 2 for left, terms in fits)
 
     def _polynomial(self, variable: int, parents: tuple[int, ...]) -> tuple[float, int]:
-        """The share of the variance that a cubic in each parent, with their pairwise products, leaves; and its terms."""
+        """The share of the variance left by a cubic in each parent and their pairwise products, and the terms used."""
         places, products = self._products(np.packbits(self.usable[variable]).tobytes())
         terms, own = [places[term] for term in _terms(parents)], places[variable,]
         gram, across = products[np.ix_(terms, terms)], products[terms, own]
