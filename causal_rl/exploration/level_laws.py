@@ -5,44 +5,58 @@ Levels are known here by their place, from 0.
 
 from bisect import bisect_left, bisect_right
 from random import Random
+from typing import Any
 
 import numpy as np
 
-_SPARE_RANKS = 8
-"""How many times deeper than a draw needs the scores are sorted, so that later draws need no sorting."""
+_SPARE_RANKS = 32
+"""How much further down than a draw needs the leaders are sought, so that later draws need no search."""
 
 
 class Ranking:
-    """P(level) ∝ rank^(−1 / temperature), where the highest score has rank 1. Levels that tie share their ranks."""
+    """P(level) ∝ rank^(−1 / temperature), where the highest score has rank 1. Levels that tie share their ranks.
+
+    Only the leaders are ever sorted: the levels that score at least a bar, which moves when they are too few or many.
+    """
 
     def __init__(self, size: int, temperature: float) -> None:
         self.scores = np.zeros(size)
         weights = np.arange(1.0, size + 1) ** (-1 / temperature)
         self._by_rank = weights / weights.sum()
         self._cumulative = np.unique(self._by_rank.cumsum()).tolist()
-        self._leaders = self._keys = np.empty(0)
+        self._bar, self._leaders = np.inf, np.empty(0, np.int64)
+        self._keys = np.empty(0)
+        """Minus the leaders' scores while they are in order, and otherwise empty."""
+        self._at_rank: dict[int, np.ndarray] = {}
 
-    def assign(self, places: int | slice | np.ndarray, scores: float | np.ndarray) -> None:
+    def assign(self, places: np.ndarray, scores: Any) -> None:
+        """No place may be listed twice."""
+        outsiders = places[self.scores[places] < self._bar]
         self.scores[places] = scores
-        self._leaders = self._leaders[:0]
+        contenders = np.concatenate([self._leaders, outsiders])
+        self._leaders = contenders[self.scores[contenders] >= self._bar]
+        self._keys, self._at_rank = self._keys[:0], {}
 
     def draw(self, random: Random) -> int:
         rank = bisect_left(self._cumulative, random.random() * self._cumulative[-1])
-        if rank >= len(self._leaders):
-            self._sort(_SPARE_RANKS * rank + 1)
-        key = self._keys[rank]
-        return self._leaders.item(random.randrange(bisect_left(self._keys, key), bisect_right(self._keys, key)))
+        if rank not in self._at_rank:
+            if rank >= len(self._keys):
+                self._sort(rank)
+            key = self._keys[rank]
+            self._at_rank[rank] = self._leaders[bisect_left(self._keys, key) : bisect_right(self._keys, key)]
+        tied = self._at_rank[rank]
+        return tied.item(random.randrange(len(tied)))
 
     def probabilities(self) -> np.ndarray:
         _, tie, sizes = np.unique(-self.scores, return_inverse=True, return_counts=True)
         return (np.add.reduceat(self._by_rank, sizes.cumsum() - sizes) / sizes)[tie]
 
-    def _sort(self, count: int) -> None:
-        """Put the best ``count`` levels in order, with any that tie with them. Most draws need only the very best."""
-        count = min(count, len(self.scores))
-        least = self.scores.max() if count == 1 else np.partition(self.scores, -count)[-count]
-        leaders = np.flatnonzero(self.scores >= least)
-        self._leaders = leaders[np.argsort(-self.scores[leaders], kind="stable")]
+    def _sort(self, rank: int) -> None:
+        wanted = min(4 * rank + _SPARE_RANKS, len(self.scores))
+        if not rank < len(self._leaders) <= 4 * wanted:
+            self._bar = np.partition(self.scores, -wanted)[-wanted]
+            self._leaders = np.flatnonzero(self.scores >= self._bar)
+        self._leaders = self._leaders[np.lexsort((self._leaders, -self.scores[self._leaders]))]
         self._keys = -self.scores[self._leaders]
 
 

@@ -1,6 +1,7 @@
 """Puts a `LevelSampler` in charge of a Gymnasium vector environment."""
 
 from copy import deepcopy
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -44,16 +45,17 @@ class LevelReplay(VectorWrapper):
 
     def _start(self, chosen: np.ndarray, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self.levels = self.levels.copy()
-        self.levels[chosen] = [self.sampler.sample() for _ in range(np.count_nonzero(chosen))]
+        self.levels[chosen] = self.sampler.sample_many(np.count_nonzero(chosen))
         return start_levels(self.env, self.levels, chosen, options)
 
     def _picked(self, observations: Any, chosen: np.ndarray) -> np.ndarray:
         """Copies, since the environment may write its next observations over these."""
-        if not isinstance(observations, np.ndarray):
-            observations = list(iterate(self.observation_space, observations))
-        picked = np.full(self.num_envs, None)
-        for index in np.flatnonzero(chosen):
-            picked[index] = deepcopy(observations[index])
+        if isinstance(observations, np.ndarray):
+            copies = observations[chosen]
+        else:
+            copies = deepcopy(list(compress(iterate(self.observation_space, observations), chosen)))
+        picked = np.empty(self.num_envs, object)
+        picked[chosen] = np.fromiter(copies, object)
         return picked
 
 

@@ -80,15 +80,30 @@ class LevelSampler:
 
     def sample(self) -> int:
         """The level to play next."""
-        place = self._draw()
-        self._by_staleness.mark(place)
-        return self.levels.item(place)
+        return self.sample_many(1)[0]
+
+    def sample_many(self, count: int) -> list[int]:
+        """What ``count`` calls of `sample` would give."""
+        random, size, stale = self._random, len(self.levels), self._by_staleness
+        exploration, staleness, levels = self.mixture.exploration, self.mixture.staleness, []
+        for _ in range(count):
+            if self.strategy == "uniform":
+                place = random.randrange(size)
+            elif stale.draws < size:
+                place = self._first_pass.item(stale.draws)
+            elif random.random() < exploration:
+                place = random.randrange(size) if self.strategy == "plr_epsilon" else self._by_disagreement.draw(random)
+            else:
+                place = (stale if random.random() < staleness else self._by_score).draw(random)
+            stale.mark(place)
+            levels.append(self.levels.item(place))
+        return levels
 
     def update(self, level: int, score: float, disagreement: float = 0.0) -> None:
         """Take in one finished episode. PLR's ``score`` is its mean |GAE advantage|."""
         if not math.isfinite(score + disagreement):
             raise QueryError(f"Level {level} has score {score} and disagreement {disagreement}. Both must be finite.")
-        place = self._places(np.asarray(level))
+        place = self._places(np.array([level]))
         self._by_score.assign(place, score)
         self._by_disagreement.assign(place, disagreement)
 
@@ -105,19 +120,21 @@ class LevelSampler:
             raise QueryError(f"A rollout's arrays must all be [step, copy], and these have shapes {listing(shapes)}.")
         steps, copies = levels.shape
         ended = ended.astype(bool)
-        if np.any((levels[1:] != levels[:-1]) & ~ended[:-1]):
+        if ((levels[1:] != levels[:-1]) & ~ended[:-1]).any():
             raise QueryError("A copy changes level within an episode. `ended` must mark each episode's last step.")
 
         # Copy by copy, the rollout falls into pieces of episodes.
-        starts = np.flatnonzero(np.vstack([np.ones(copies, bool), ended[:-1]]).T)
-        lengths = np.diff(starts, append=levels.size)
-        copy, last_step = np.divmod(starts + lengths - 1, steps)
+        cuts = ended.T.copy()
+        cuts[:, -1] = True
+        (lasts,) = cuts.ravel().nonzero()
+        starts = np.concatenate([[0], lasts[:-1] + 1])
+        copy, last_step = np.divmod(lasts, steps)
         sums = [np.add.reduceat(measure.T.ravel(), starts, dtype=float) for measure in measures]
-        pieces = np.column_stack([self._places(levels[last_step, copy]), lengths, *sums])
+        pieces = np.array([self._places(levels[last_step, copy]), lasts + 1 - starts, *sums]).T
         if not np.isfinite(pieces).all():
             raise QueryError("The rollout's advantages and disagreements must be finite, and some are not.")
         if len(self._unfinished) == copies:
-            first = np.flatnonzero(starts % steps == 0)
+            (first,) = (starts % steps == 0).nonzero()
             carried = self._unfinished[:, 0] == pieces[first, 0]
             pieces[first[carried], 1:] += self._unfinished[carried, 1:]
         finished = ended[last_step, copy]
@@ -168,8 +185,8 @@ class LevelSampler:
             raise QueryError(f"The state lacks {listing(missing)}. Pass what `state_dict` returned.")
         if changed := [name for name, value in self._settings().items() if state[name] != value]:
             raise QueryError(f"The state is of a sampler with other {listing(changed)}. Make this one with the same.")
-        self._by_score.assign(slice(None), state["scores"])
-        self._by_disagreement.assign(slice(None), state["disagreements"])
+        self._by_score.assign(np.arange(len(self.levels)), state["scores"])
+        self._by_disagreement.assign(np.arange(len(self.levels)), state["disagreements"])
         self._by_staleness = Staleness(np.array(state["drawn_at"], np.int64))
         self._first_pass = np.array(state["first_pass"])
         self._unfinished = np.array(state["unfinished"]).reshape(-1, 4)
@@ -178,19 +195,9 @@ class LevelSampler:
     def _settings(self) -> dict[str, Any]:
         return {"levels": self.levels.tolist(), "strategy": self.strategy} | asdict(self.mixture)
 
-    def _draw(self) -> int:
-        random, count = self._random, len(self.levels)
-        if self.strategy == "uniform":
-            return random.randrange(count)
-        if self._by_staleness.draws < count:
-            return self._first_pass.item(self._by_staleness.draws)
-        if random.random() < self.mixture.exploration:
-            return random.randrange(count) if self.strategy == "plr_epsilon" else self._by_disagreement.draw(random)
-        return (self._by_staleness if random.random() < self.mixture.staleness else self._by_score).draw(random)
-
     def _places(self, levels: np.ndarray) -> np.ndarray:
         places = self._sorter.take(self._sorted.searchsorted(levels), mode="clip")
-        if np.any(unknown := self.levels[places] != levels):
+        if (unknown := self.levels[places] != levels).any():
             raise QueryError(f"Level {levels[unknown][0]} is not a training level. Report only those that are.")
         return places
 

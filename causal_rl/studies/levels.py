@@ -25,7 +25,6 @@ class LevelsConfig(ReplayConfig):
     """
 
     games: tuple[str, ...] = tuple(ROOMS)
-    seeds: int = 15
     steps: int = 393_216
     copies: int = 128
     evaluations: int = 12

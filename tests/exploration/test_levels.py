@@ -53,6 +53,24 @@ def test_draws_follow_the_probabilities_as_scores_change(strategy):
     assert stats.kstest(places, "uniform").pvalue > 0.001
 
 
+@pytest.mark.parametrize("temperature", [0.001, 0.5])
+def test_a_sampler_that_keeps_its_leaders_draws_as_one_that_finds_them_afresh(temperature):
+    kept, random = (
+        LevelSampler(range(300), "plr", temperature=temperature, staleness=0, seed=0),
+        np.random.default_rng(0),
+    )
+    for level in kept.sample_many(300):
+        kept.update(level, random.integers(100))
+    for _ in range(30):
+        fresh = LevelSampler(range(300), "plr", temperature=temperature, staleness=0)
+        fresh.load_state_dict(state := kept.state_dict())
+        drawn = kept.sample_many(20)
+        assert drawn == fresh.sample_many(20)
+        assert temperature > 0.1 or {state["scores"][level] for level in drawn} == {max(state["scores"])}
+        for level in drawn + random.integers(300, size=10).tolist():
+            kept.update(level, random.integers(100))
+
+
 def test_every_level_is_drawn_once_before_any_is_replayed():
     sampler, drawn = LevelSampler(range(100, 150), seed=0), []
     for _ in range(50):

@@ -1,5 +1,7 @@
 """A policy and an ensemble of value heads, on one encoder."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from torch import nn
@@ -25,7 +27,7 @@ class ActorCritic(nn.Module):
 
     def forward(self, observations: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Log probabilities as ``[row, action]``, and values as ``[row, head]``."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext():
             features = self.encoder(observations).float()
         return self.policy(features).log_softmax(dim=1), self.values(features)
 
