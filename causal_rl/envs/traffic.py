@@ -1,7 +1,7 @@
 """``causal_rl/Traffic-v0``: the model of `crossing`, seen through MiniGrid."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from minigrid.core.grid import Grid
 from minigrid.core.mission import MissionSpace
@@ -37,8 +37,9 @@ class TrafficEnv(MiniGridEnv):
     ) -> None:
         self.model, self.post = traffic(start, switch=switch, hesitation=hesitation), post
         self._rules = CausalEnv(self.model, max_steps)
+        limit = cast(int, self._rules.time_limit)
         settings = {"see_through_walls": True, "highlight": False} | settings
-        super().__init__(MissionSpace(_mission), width=GOAL + 3, height=3, max_steps=self._rules.time_limit, **settings)
+        super().__init__(MissionSpace(_mission), width=GOAL + 3, height=3, max_steps=limit, **settings)
         self.action_space, self.reward_range = self._rules.action_space, (-1, 1)
 
     @property
@@ -65,23 +66,26 @@ class TrafficEnv(MiniGridEnv):
         """What the agent would see in ``state``. A running episode is left as it is."""
         shown = self.grid, self.agent_pos, self.agent_dir
         try:
+            self._gen_grid(self.width, self.height)
             self._lay_out(**state)
             return self.gen_obs()
         finally:
             self.grid, self.agent_pos, self.agent_dir = shown
 
     def _gen_grid(self, width: int, height: int) -> None:
-        self._lay_out(**self.state)
+        self.grid = Grid(width, height)
+        self.grid.wall_rect(0, 0, width, height)
+        if state := self.state:
+            self._lay_out(**state)
 
     def _lay_out(self, position: int, red: int, leading: int, gap: int, braking: int) -> None:
-        self.grid, light = Grid(self.width, self.height), "red" if red else "green"
-        self.grid.wall_rect(0, 0, self.width, self.height)
+        light = "red" if red else "green"
         if self.post:
             self.grid.set(CROSSING + 1, LANE - 1, Wall(light))
         road = {CROSSING: Floor(light), GOAL: Goal()}
         for distance in range(gap + 1, gap + 1 + CARS):
-            if 0 <= (cell := position - distance if leading else position + distance) <= CROSSING:
+            if (cell := position - distance if leading else position + distance) <= CROSSING:
                 road[cell] = Ball("yellow" if braking else "blue")
-        for cell, item in road.items():
-            self.grid.set(cell + 1, LANE, item)
+        for cell in range(GOAL + 1):
+            self.grid.set(cell + 1, LANE, road.get(cell))
         self.agent_pos, self.agent_dir = (position + 1, LANE), EAST

@@ -14,7 +14,7 @@ _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 class Episodes:
-    """Episode n is reset with a seed of its own, so that n and the ``actions`` since then are the environment's state."""
+    """Episode n is reset with a seed of its own, so n and the ``actions`` since are the environment's state."""
 
     def __init__(self, env: gymnasium.Env, interface: Interface, seed: int, number: int) -> None:
         self.env, self.interface, self.seed, self.number = env, interface, seed, number

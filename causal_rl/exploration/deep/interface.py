@@ -62,11 +62,6 @@ class Interface:
 
 
 def interface_of(env: gymnasium.Env) -> Interface:
-    if isinstance(env, gymnasium.vector.VectorEnv) or not isinstance(env, gymnasium.Env):
-        raise QueryError(
-            f"Deep exploration steps one Gymnasium environment and resets it itself, so it cannot take a "
-            f"{type(env).__name__}. Pass `gymnasium.make(...)`."
-        )
     space = env.observation_space
     if isinstance(space, spaces.Dict) and "image" in space.spaces and _is_minigrid(env):
         if space.spaces.keys() <= {"image", "direction", "mission"}:
@@ -94,10 +89,10 @@ def _grid_shapes(env: gymnasium.Env) -> list[tuple[int, int, int]]:
 
 
 def _actions(space: spaces.Space) -> list[Any]:
-    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete) or len(space.shape) > 1:
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete) or len(shape := space.shape or ()) > 1:
         raise QueryError(f"Q-learning needs discrete actions, not {space}. Wrap the environment in DiscretizeAction.")
     sizes = np.ravel(space.nvec if isinstance(space, spaces.MultiDiscrete) else space.n).tolist()
     if (count := math.prod(sizes)) > MOST_ACTIONS:
         raise QueryError(f"There are {count:,} actions, and a network scores at most {MOST_ACTIONS:,}. Use fewer.")
     joint = np.array(list(itertools.product(*map(range, sizes)))) + space.start
-    return joint.reshape(-1, *space.shape).tolist()
+    return joint.reshape(-1, *shape).tolist()

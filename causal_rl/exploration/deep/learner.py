@@ -23,14 +23,15 @@ GAP = 5
 Shortfalls are often smaller than a network's errors, which would then pick the action. Results undo the factor.
 """
 TYPICAL_RATE = 0.01
+RECENT_PRIORS = 64
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
 
 class Learner:
     """Member k regresses on r + γ max Q_k(s′), from its own target network, with an Exp(1) weight for each transition.
 
-    The bonus b(s, a) is the members' standard deviation, over its typical value in the buffer. The targeting value is
-    H(s, a) = (1 − γ_H) b(s, a) + γ_H E max H(s′). Only the second term is learned, so the first is never out of date.
+    The bonus b(s, a) is the members' standard deviation, over its typical value in the buffer. Targeting can stop and
+    keep it, or go on: H = max(b, (1 − γ_H) b + γ_H E max H′). Only the last term is learned, so b is never out of date.
     A termination leads to another episode, so it is worth a typical bonus, 1. At 0, targeting would loiter to avoid it.
     """
 
@@ -46,7 +47,7 @@ class Learner:
             [part.stack.weights, *(item for item in part.encoder.parameters() if item.requires_grad)]
             for part in (networks.online, networks.target)
         )
-        self._latest_prior = b"", np.empty(0)
+        self._recent_priors: dict[bytes, np.ndarray] = {}
         self._gradient = torch.zeros_like(self._trained[0])
         self._gradient_layers = networks.online.stack.layers_of(self._gradient)
         self._moments = [[torch.zeros_like(item) for item in self._trained] for _ in range(2)]
@@ -62,10 +63,12 @@ class Learner:
         return self.networks.learned(observation[None])[0] + self._prior(observation)
 
     def _prior(self, observation: np.ndarray) -> np.ndarray:
-        """An observation comes up three times in a row: as where a step led, to act on, and as where the next began."""
-        if (key := observation.tobytes()) != self._latest_prior[0]:
-            self._latest_prior = key, self.networks.priors(observation[None])[0]
-        return self._latest_prior[1]
+        """An observation comes up at least three times: as where a step led, to act on, and as where one began."""
+        if (key := observation.tobytes()) not in self._recent_priors:
+            if len(self._recent_priors) == RECENT_PRIORS:
+                self._recent_priors.clear()
+            self._recent_priors[key] = self.networks.priors(observation[None])[0]
+        return self._recent_priors[key]
 
     def add(self, step: Transition) -> None:
         observation, action, reward, following, terminated = step[:5]
@@ -81,8 +84,10 @@ class Learner:
         self.calibrate()
 
     def pretrain(self) -> None:
-        with progress("Pretraining", self.settings.pretrain) as advance:
-            for _ in range(self.settings.pretrain):
+        """Make the offline updates that are still due: all of them, or those that Ctrl-C cut off."""
+        due = self.settings.pretrain - self.updates if self.replay.offline else 0
+        with progress("Pretraining", due) as advance:
+            for _ in range(due):
                 self.update()
                 advance(1)
 
@@ -102,11 +107,12 @@ class Learner:
         self.reward_scale = float(max(sizes.max(), sizes.mean() / ending))
         self.typical_spread, self.calibrated = settings.prior_scale or 1.0, True
 
+    @torch.enable_grad()
     def update(self) -> None:
         """One step of Adam for every head. Nothing is changed unless the loss and its gradient are finite."""
         networks, stack = self.networks, self.networks.online.stack
         rows = self.replay.sample(self.settings.batch, self.random)
-        batch = {name: networks.tensor(rows[name]) for name in rows.dtype.names}
+        batch = {name: networks.tensor(rows[name]) for name in rows.dtype.names or ()}
         features = networks.online.encoder(networks.inputs(batch["observation"]))
         with torch.no_grad():
             goals, spread = self._goals(batch)
@@ -114,7 +120,7 @@ class Learner:
             values = stack.forward(features, trace)
             taken = batch["action"].expand(stack.members, -1).unsqueeze(2)
             errors = values.add_(batch["prior"].transpose(0, 1)).gather(2, taken).squeeze(2)
-            errors[:-1].lerp_(values[:-1].amax(2), 1 - 1 / GAP)
+            errors[:-1].lerp_(values[:-1].amax(2), 1 - 1 / GAP)  # Q, with the shortfall at its true size.
             errors.sub_(goals)
             weighted = errors.mul_(batch["weight"].T).div_(len(rows))
             slope = torch.zeros_like(values).scatter_(2, taken, weighted.unsqueeze(2))
@@ -134,17 +140,17 @@ class Learner:
         networks, settings = self.networks, self.settings
         inputs = networks.inputs(batch["next_observation"])
         values = networks.target(inputs).add_(batch["next_prior"].transpose(0, 1))
-        spread = values[:-1].std(0)
-        values[-1].add_(spread, alpha=self.bonus_weight)
+        spread, _, values[-1] = self.targeting(values)
         goals = values.amax(2).mul_(1 - batch["terminated"])
         goals[:-1].mul_(settings.discount).add_(batch["reward"], alpha=1 / self.scale)
         goals[-1].add_(batch["terminated"]).mul_(settings.targeting_discount)
         return goals, spread.mean().item()
 
-    @property
-    def bonus_weight(self) -> float:
-        """Turns the members' spread into (1 − γ_H) b."""
-        return (1 - self.settings.targeting_discount) / max(self.typical_spread, 1e-9)
+    def targeting(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From every head's values: the members' spread, the bonus b, and the targeting value H."""
+        spread = values[:-1].std(0)
+        bonus = spread / max(self.typical_spread, 1e-9)
+        return spread, bonus, values[-1].add(bonus, alpha=1 - self.settings.targeting_discount).maximum(bonus)
 
     def _descend(self, gradients: list[Tensor]) -> None:
         gradients = [  # Fused Adam pairs entries by their place in memory.

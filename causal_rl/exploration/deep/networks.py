@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from causal_rl.exploration.deep.settings import Settings
 from causal_rl.exploration.deep.stack import Stack
 from causal_rl.exploration.encoders import SMALLEST_PICTURE, Dense, EncoderName, OneHot, make_encoder
 
-Encoder = nn.Module | EncoderName | None
+Encoder: TypeAlias = nn.Module | EncoderName | None
 STEADYING = "Lower `learning_rate`, or check the encoder."
 CHUNK = 1024
 """The most rows that go through a network at once, and the most that calibrate it."""
@@ -110,7 +111,9 @@ class Networks(nn.Module):
     @torch.no_grad()
     def _through(self, network: Network, observations: np.ndarray) -> np.ndarray:
         """``[row, head, action]``."""
-        chunks = (self.tensor(observations[first : first + CHUNK]) for first in range(0, len(observations), CHUNK))
+        chunks = (
+            self.tensor(observations[first : first + CHUNK].copy()) for first in range(0, len(observations), CHUNK)
+        )
         values = np.concatenate([network(self.inputs(chunk)).cpu().numpy() for chunk in chunks], axis=1)
         if not np.isfinite(values).all():
             raise NotConverged(f"The networks' values are not finite. {STEADYING}")

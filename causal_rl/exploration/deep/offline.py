@@ -12,6 +12,7 @@ from causal_rl.exploration import loop
 from causal_rl.exploration.deep.episodes import Episodes
 from causal_rl.exploration.deep.interface import Interface, interface_of
 from causal_rl.exploration.deep.settings import within
+from causal_rl.exploration.observations import as_environment
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count
 
@@ -22,6 +23,7 @@ def record_transitions(
     env: gymnasium.Env, policy: Callable[[np.ndarray], Any], *, steps: int, epsilon: float = 0.0, seed: int | None = 0
 ) -> dict[str, np.ndarray]:
     """Run ``policy``, with a share ``epsilon`` of random actions. Gives what ``offline=`` takes, and ``truncated``."""
+    env = as_environment(env)
     interface, seed, epsilon = interface_of(env), as_seed(seed) % 2**64, within(epsilon, "epsilon", "[0, 1]")
     random, recorded = np.random.default_rng(seed), []
 

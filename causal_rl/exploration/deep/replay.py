@@ -36,8 +36,8 @@ class Replay:
         self.capacity = capacity or max(min(DEFAULT_ROWS, DEFAULT_BYTES // size), 1)
         if (needed := (offline + self.capacity) * size) > (memory := _memory()):
             raise QueryError(
-                f"A buffer of {offline + self.capacity:,} transitions takes {needed / 2**30:,.1f} GiB, and this machine "
-                f"has {memory / 2**30:,.1f} GiB. Lower `buffer` (each takes {size:,} bytes), or shrink the observations."
+                f"A buffer of {offline + self.capacity:,} transitions takes {needed / 2**30:,.1f} GiB, at {size:,} "
+                f"bytes each, and this machine has {memory / 2**30:,.1f} GiB. Lower `buffer`, or shrink observations."
             )
         self.rows = np.zeros(offline + self.capacity, self.record)
         self.offline, self.added = offline, 0

@@ -11,7 +11,6 @@ import gymnasium
 import numpy as np
 import torch
 
-from causal_rl.bridges.environment import CausalEnv
 from causal_rl.engine.noise import as_seed
 from causal_rl.errors import NotConverged, QueryError, listing
 from causal_rl.exploration.deep import checkpoints
@@ -22,6 +21,8 @@ from causal_rl.exploration.deep.networks import Encoder, as_device
 from causal_rl.exploration.deep.offline import checked_columns
 from causal_rl.exploration.deep.runs import HISTORY, Run
 from causal_rl.exploration.deep.settings import FIXED, Settings, Strategy, as_settings
+from causal_rl.exploration.entry import DISCOUNT
+from causal_rl.exploration.observations import as_environment
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count
 from causal_rl.scm.model import CausalMDP
@@ -36,7 +37,7 @@ Callback = Callable[["DeepExploration"], object]
 
 
 def explore_deep(
-    env: gymnasium.Env | CausalMDP,
+    env: gymnasium.Env | CausalMDP | str,
     *,
     steps: int,
     discount: float | None = None,
@@ -55,13 +56,12 @@ def explore_deep(
     ``discount`` is by default that of the environment's model, or else 0.99. ``encoder`` is a module that turns a batch
     of observations into features; a copy of it is trained. The rest is as for `DeepExploration.resume`.
     """
-    env, steps = _environment(env), as_count(steps, "steps", 0 if offline is not None else 1)
+    env, steps = as_environment(env), as_count(steps, "steps", 0 if offline is not None else 1)
     interface, seed = interface_of(env), as_seed(seed) % 2**64
     if discount is None:
-        discount = getattr(getattr(env.unwrapped, "model", None), "discount", 0.99)
+        discount = getattr(getattr(env.unwrapped, "model", None), "discount", DISCOUNT)
     warm_up = {"warm_up": min(Settings.warm_up, max(steps // 4, 1))}
     chosen = as_settings(discount=discount, strategy=strategy, **warm_up | settings)
-    checkpoint_every = as_count(checkpoint_every, "checkpoint_every", 1)
     if checkpoint is not None:
         checkpoints.require_unused(checkpoint)
     columns = {} if offline is None else checked_columns(offline, interface)
@@ -69,15 +69,11 @@ def explore_deep(
     if columns:
         learner.add_offline(columns)
     result = DeepExploration(Run(learner, seed))
-    with result._kept(checkpoint):
-        if columns:
-            learner.pretrain()
-        result._advance(env, steps, checkpoint, checkpoint_every, callback)
-    return result
+    return result.resume(env, steps=steps, checkpoint=checkpoint, checkpoint_every=checkpoint_every, callback=callback)
 
 
 class DeepExploration:
-    """``q``, ``policy`` and ``posterior`` are called on observations. ``interrupted`` says that Ctrl-C ended the run."""
+    """``q``, ``policy`` and ``posterior`` are called on observations. ``interrupted`` says that Ctrl-C ended it."""
 
     def __init__(self, run: Run) -> None:
         self._run, self.interrupted = run, False
@@ -152,7 +148,7 @@ class DeepExploration:
 
     def resume(
         self,
-        env: gymnasium.Env | CausalMDP,
+        env: gymnasium.Env | CausalMDP | str,
         *,
         steps: int,
         checkpoint: str | Path | None = None,
@@ -164,7 +160,7 @@ class DeepExploration:
 
         The run is saved to the folder ``checkpoint`` as it goes. ``callback`` is given this result after each step.
         """
-        env, learner = _environment(env), self._run.learner
+        env, learner = as_environment(env), self._run.learner
         steps, checkpoint_every = as_count(steps, "steps"), as_count(checkpoint_every, "checkpoint_every", 1)
         if interface_of(env) != learner.interface:
             raise QueryError("This environment's observations or actions are not the run's. Start a new run for it.")
@@ -173,7 +169,15 @@ class DeepExploration:
             raise QueryError(f"A run cannot change its {listing(changed)}. Start a new one.")
         learner.settings = chosen
         with self._kept(checkpoint):
-            self._advance(env, steps, checkpoint, checkpoint_every, callback)
+            learner.pretrain()
+            self._keep(checkpoint)
+            with progress("Exploring", steps) as advance:
+                for _ in self._run.stepping(env, steps):
+                    advance(1)
+                    if self.steps % checkpoint_every == 0:
+                        self._keep(checkpoint)
+                    if callback:
+                        callback(self)
         return self
 
     def save(self, folder: str | Path) -> None:
@@ -191,18 +195,6 @@ class DeepExploration:
         run, cut = self._run, ", interrupted" * self.interrupted
         counts = f"{self.steps:,} steps, {len(run.history):,} episodes, {run.learner.updates:,} updates"
         return f"DeepExploration({self.strategy}, {counts}{cut})"
-
-    def _advance(
-        self, env: gymnasium.Env, steps: int, checkpoint: str | Path | None, every: int, callback: Callback | None
-    ) -> None:
-        self._keep(checkpoint)
-        with progress("Exploring", steps) as advance:
-            for _ in self._run.stepping(env, steps):
-                advance(1)
-                if self.steps % every == 0:
-                    self._keep(checkpoint)
-                if callback:
-                    callback(self)
 
     def _keep(self, checkpoint: str | Path | None) -> None:
         if checkpoint is not None:
@@ -226,7 +218,3 @@ class DeepExploration:
                 error.add_note(f"Its `partial` holds the run as it was at step {self.steps:,}.")
             raise
         self._keep(checkpoint)
-
-
-def _environment(env: gymnasium.Env | CausalMDP) -> gymnasium.Env:
-    return CausalEnv(env) if isinstance(env, CausalMDP) else env

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -21,7 +22,7 @@ class Run:
         self.learner, self.seed, self.explorer = learner, seed, EnsembleExplorer(learner)
         self.episode, self.number, self.targeting = loop.Episode(None, over=True), 0, 0
         self.actions: list[int] = []
-        self.history: list[tuple] = []
+        self.history: list[Any] = []
 
     def stepping(self, env: gymnasium.Env, steps: int) -> Iterator[None]:
         """Yields after each step, when the run is fit to be saved."""

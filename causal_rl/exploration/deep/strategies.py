@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from causal_rl.exploration.deep.learner import Learner
 from causal_rl.exploration.loop import Transition
@@ -29,10 +30,9 @@ class EnsembleExplorer:
         if intent.arrived or not learner.calibrated or learner.settings.strategy != "targeting":
             intent.arrived = False
             return True
-        values, discount = learner.values(observation), learner.settings.targeting_discount
-        here = learner.bonus_weight * values[:-1].std(0, ddof=1)
-        intent.steered = action = int((here + values[-1]).argmax())
-        intent.arrived = bool(here[action] * discount >= values[-1, action] * (1 - discount))
+        _, bonus, worth = learner.targeting(torch.from_numpy(learner.values(observation)))
+        intent.steered = action = int(worth.argmax())
+        intent.arrived = bool(bonus[action] >= worth[action])
         return False
 
     def steer(self, observation: np.ndarray) -> int:

@@ -1,0 +1,288 @@
+import copy
+import itertools
+import json
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from torch import nn
+
+import causal_rl as crl
+from causal_rl.errors import CausalRLError, FileError, NotConverged, QueryError
+from causal_rl.exploration.deep import DeepExploration, explore_deep, record_transitions
+from causal_rl.exploration.deep.stack import Stack
+
+SMALL = {"members": 3, "widths": (16,), "batch": 16, "warm_up": 20, "discount": 0.5}
+
+
+class Chain(gymnasium.Env):
+    """Action 1 moves right and 0 stays. Leaving the last cell pays and ends the episode. It reuses one array."""
+
+    def __init__(self, cells=3, pay=1.0, hook=None):
+        self.observation_space, self.action_space = Box(0, cells, (1,)), Discrete(2)
+        self.cells, self.pay, self.hook, self.place, self.steps = cells, pay, hook, np.zeros(1, np.float32), 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place[0] = 0
+        return self.place, {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.hook:
+            self.hook(self)
+        self.place += action
+        ended = bool(self.place[0] == self.cells)
+        return self.place, self.pay * ended, ended, False, {}
+
+
+class Pictures(gymnasium.Env):
+    def __init__(self, shape=(36, 36, 3)):
+        self.observation_space, self.action_space = Box(0, 255, shape, np.uint8), Discrete(2, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.reset()[0], float(action == 6), False, False, {}
+
+
+class Encoder(nn.Module):
+    def __init__(self, width=4):
+        super().__init__()
+        self.weight, self.dropout = nn.Parameter(torch.linspace(-1, 1, width)), nn.Dropout()
+
+    def forward(self, observations):
+        return self.dropout((observations[:, :1] * self.weight).tanh())
+
+
+def cartpole():
+    return gymnasium.make("CartPole-v1")
+
+
+def stored(result):
+    return result._run.learner.replay.filled
+
+
+def assert_same(first, second):
+    assert first.history.equals(second.history)
+    assert all(np.array_equal(stored(first)[name], stored(second)[name]) for name in stored(first).dtype.names)
+    ours, theirs = (result._run.learner.tensors() for result in (first, second))
+    assert all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def test_the_stack_and_its_gradient_match_separate_torch_networks():
+    generator, stack = torch.Generator().manual_seed(0), Stack(3, [5, 8, 7, 2], torch.device("cpu"))
+    stack.draw(generator, 1, 1)
+    inputs, slope = torch.randn(6, 5, generator=generator), torch.randn(3, 6, 2, generator=generator)
+    gradient, trace = torch.zeros_like(stack.weights), []
+    outputs = stack(inputs, trace)
+    at_inputs = stack.slope_at_inputs(stack.backward(trace, slope, stack.layers_of(gradient)))
+
+    weights = stack.weights.clone().requires_grad_()
+    inputs.requires_grad_()
+    for member in range(3):
+        hidden = inputs
+        for depth, (matrix, bias) in enumerate(stack.layers_of(weights)):
+            hidden = nn.functional.layer_norm(hidden, hidden.shape[1:]).relu() if depth else hidden
+            hidden = hidden @ matrix[member] + bias[member]
+        torch.testing.assert_close(outputs[member], hidden)
+        hidden.backward(slope[member])
+    torch.testing.assert_close(gradient, weights.grad)
+    torch.testing.assert_close(at_inputs, inputs.grad)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "pay"), [("targeting", 1000.0), ("posterior_sampling", 1.0), ("epsilon_greedy", 0.001)]
+)
+def test_it_learns_q_star_through_time_outs_at_any_scale_of_reward(strategy, pay):
+    env = gymnasium.wrappers.TimeLimit(Chain(pay=pay), 4)
+    result = explore_deep(env, steps=700, strategy=strategy, epsilon=0.3, learning_rate=0.01, **SMALL)
+    cells = np.arange(3.0)[:, None]
+    errors = abs(result.q(cells) / pay - 0.5 ** (3 - cells - [0, 1]))
+    assert errors[:, 1].max() < 0.05
+    assert errors[:, 0].max() < 0.05 or strategy == "posterior_sampling"  # It soon stops trying the worse action.
+    assert result.policy(cells).tolist() == [1, 1, 1]
+    assert (result.history["targeting"].sum() > 0) == (strategy == "targeting")
+
+
+def test_members_disagree_where_there_is_no_data_and_targeting_goes_there():
+    data = record_transitions(Chain(), lambda _: 1, steps=60)
+    result = explore_deep(Chain(), steps=0, offline=data, pretrain=300, learning_rate=0.01, **SMALL | {"members": 8})
+    untried, tried = result.posterior.sd(np.arange(3.0)[:, None]).T
+    assert untried.mean() > 3 * tried.mean()
+    assert 0 in stored(result.resume(Chain(), steps=9))["action"]
+
+
+class SameStepReset(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            info = {"final_obs": observation.copy()}
+            observation = self.env.reset()[0]
+        return observation, reward, terminated, truncated, info
+
+
+@pytest.mark.parametrize("wrapper", [gymnasium.wrappers.Autoreset, SameStepReset])
+def test_autoreset_stores_no_false_transition(wrapper):
+    rows = stored(explore_deep(wrapper(gymnasium.wrappers.TimeLimit(Chain(), 4)), steps=60, **SMALL))
+    assert (rows["next_observation"][:, 0] == rows["observation"][:, 0] + rows["action"]).all()
+    assert (rows["terminated"] == (rows["next_observation"][:, 0] == 3)).all()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"strategy": "epsilon_greedy", "buffer": 30}, {"encoder": Encoder(), "train_every": 2}]
+)
+@pytest.mark.parametrize("cut", [10, 47])
+def test_a_saved_run_goes_on_bit_for_bit(tmp_path, settings, cut):
+    whole = explore_deep(cartpole(), steps=80, **SMALL | settings)
+    explore_deep(cartpole(), steps=cut, **SMALL | settings).save(tmp_path)
+    loaded = DeepExploration.load(tmp_path, encoder=settings.get("encoder"))
+    assert_same(copy.deepcopy(loaded).resume(cartpole(), steps=80 - cut), whole)
+    assert loaded.steps == cut
+
+
+def test_a_new_episode_begins_where_the_old_one_cannot_be_retraced():
+    result = explore_deep(Chain(50), steps=30, **SMALL)
+    assert stored(result)["next_observation"][-1] > 1
+    result.resume(Chain(50, hook=lambda env: env.place.fill(0)), steps=1)
+    assert stored(result)["observation"][-1] == 0
+
+
+def test_the_first_saved_version_still_opens():
+    result = DeepExploration.load(Path(__file__).parents[1] / "fixtures" / "ensemble")
+    assert result.q([2.0]) == pytest.approx([0.5, 1], abs=0.1)
+    assert result.resume(Chain(), steps=5).steps == 405
+
+
+def test_the_seed_decides_and_global_generators_are_left_alone():
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()
+    first, again, other = (explore_deep(Pictures(), steps=23, seed=seed, **SMALL) for seed in (1, 1, 2))
+    assert_same(first, again)
+    assert stored(first)["action"].tolist() != stored(other)["action"].tolist()
+    assert torch.equal(before[0], torch.get_rng_state()) and (before[1] == np.random.get_state()[1]).all()
+    assert stored(first)["observation"].dtype == np.uint8
+    assert first.policy(Pictures().reset()[0]) in (5, 6)
+
+
+def test_a_copy_of_the_users_encoder_is_trained(tmp_path):
+    encoder = Encoder()
+    result = explore_deep(Chain(), steps=40, encoder=encoder, checkpoint=tmp_path, **SMALL)
+    assert torch.equal(encoder.weight, Encoder().weight) and not torch.equal(encoder.weight, result.encoder.weight)
+    with pytest.raises(FileError, match="its own encoder"):
+        DeepExploration.load(tmp_path)
+    with pytest.raises(FileError, match="same form"):
+        DeepExploration.load(tmp_path, encoder=Encoder(5))
+
+
+def test_a_policy_learned_on_a_model_is_one_of_its_policies():
+    model = crl.CausalMDP(
+        state={"x": Box(0, 1)},
+        action={"a": Discrete(2, start=1), "b": Discrete(2)},
+        initial={"x": crl.Uniform(0, 1)},
+        step={"next_x": lambda x: x, "reward": lambda a, b: a - b, "terminated": 1},
+    )
+    result = crl.explore(model, steps=220, learning_rate=0.01, **SMALL)
+    assert result.policy([0.5]).tolist() == [2, 0]
+    assert crl.value(model, result, episodes=50).mean == 2
+
+
+def test_ctrl_c_keeps_what_was_learned(tmp_path):
+    def interrupt(env):
+        if env.steps == 41:
+            raise KeyboardInterrupt
+
+    with pytest.warns(UserWarning, match="Interrupted after 40 steps"):
+        result = explore_deep(Chain(hook=interrupt), steps=100, checkpoint=tmp_path, **SMALL)
+    assert result.interrupted
+    assert_same(DeepExploration.load(tmp_path), explore_deep(Chain(), steps=40, **SMALL))
+    assert len(result.plot().axes[0].lines[0].get_xdata()) == len(result.history) > 0
+
+
+def test_pretraining_that_ctrl_c_cut_off_is_finished_on_resuming():
+    calls, encoder = itertools.count(), Encoder()
+
+    def interrupt(*_):
+        if next(calls) == 20:
+            raise KeyboardInterrupt
+
+    encoder.register_forward_hook(interrupt)
+    with pytest.warns(UserWarning, match="Interrupted"):
+        result = explore_deep(Chain(), steps=0, offline=ROW, pretrain=30, encoder=encoder, **SMALL)
+    assert "30 updates" not in repr(result)
+    assert "30 updates" in repr(result.resume(Chain(), steps=0))
+
+
+def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
+    def spoil(result):
+        if result.steps == 45:
+            stored(result)["reward"] = np.nan
+
+    with pytest.raises(NotConverged, match=r"(?s)loss.*as it was at step 40") as caught:
+        explore_deep(Chain(), steps=100, checkpoint=tmp_path, checkpoint_every=20, callback=spoil, **SMALL)
+    assert np.isfinite(caught.value.partial.q([0.0])).all()
+    assert_same(DeepExploration.load(tmp_path), explore_deep(Chain(), steps=40, **SMALL))
+    with pytest.raises(FileError, match="holds a run already"):
+        explore_deep(Chain(), steps=1, checkpoint=tmp_path)
+
+
+def test_a_damaged_folder_is_refused(tmp_path):
+    explore_deep(Chain(), steps=5, checkpoint=tmp_path, **SMALL)
+    about = json.loads((path := tmp_path / "ensemble.json").read_text())
+    path.write_text(json.dumps(about | {"replay": {"offline": 0, "added": 9}}))
+    with pytest.raises(FileError, match="does not fit"):
+        DeepExploration.load(tmp_path)
+
+
+def with_spaces(**spaces):
+    env = Chain()
+    vars(env).update(spaces)
+    return env
+
+
+ROW = {"observations": [[0]], "actions": [1], "rewards": [0], "next_observations": [[1]], "terminated": [False]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env": Pictures((512, 512, 3)), "buffer": 10**9}, "GiB.*Lower `buffer`"),
+        ({"device": "cuda:99"}, "device 'cuda:99' cannot be used"),
+        ({"device": "abacus"}, "cannot be used"),
+        ({"strategy": "count"}, "'targeting', 'posterior_sampling'"),
+        ({"membres": 4}, "Did you mean `members`"),
+        ({"learning_rate": np.nan}, "learning_rate must be"),
+        ({"encoder": nn.Flatten(0)}, r"For 2 rows it gave torch.float32 \[2\]"),
+        ({"encoder": nn.Linear(3, 2)}, "encoder must turn"),
+        ({"env": gymnasium.vector.SyncVectorEnv([Chain])}, "vector environment"),
+        ({"env": with_spaces(action_space=Box(0, 1))}, "DiscretizeAction"),
+        ({"env": with_spaces(action_space=MultiDiscrete([10] * 12))}, "at most 1,024"),
+        ({"env": with_spaces(observation_space=Dict(x=Box(0, 1)))}, "FlattenObservation"),
+        ({"env": Chain(pay=np.nan)}, "reward nan"),
+        ({"env": Chain(hook=lambda env: env.place.fill(np.inf))}, "NaN or infinity"),
+        ({"offline": {"observations": [[0]]}}, "lacks `actions`"),
+        ({"offline": ROW | {"rewards": [0, 1]}}, "same number of rows"),
+        ({"offline": ROW | {"rewards": [np.inf]}}, "finite reward"),
+        ({"offline": ROW | {"actions": [2]}}, "not one of the environment's actions"),
+        ({"offline": ROW | {"terminated": [0.5]}}, "True or False"),
+        ({"offline": ROW | {"observations": [[0, 1]]}}, r"shape \(1,\)"),
+    ],
+)
+def test_bad_input(settings, message):
+    with pytest.raises(CausalRLError, match=message):
+        explore_deep(**{"env": Chain(), "steps": 5} | settings)
+
+
+def test_a_run_that_has_not_learned_gives_no_values_and_cannot_change_its_form():
+    result = explore_deep(Chain(), steps=5, **SMALL)
+    with pytest.raises(NotConverged, match="Nothing has been learned"):
+        result.q([0.0])
+    with pytest.raises(QueryError, match="cannot change its `members`"):
+        result.resume(Chain(), steps=1, members=4)
+    with pytest.raises(QueryError, match="not the run's"):
+        result.resume(cartpole(), steps=1)
