@@ -61,7 +61,7 @@ def explore(
         out.mkdir(parents=True, exist_ok=True)
     chosen |= {"steps": steps, "strategy": strategy, "discount": discount, "time_limit": time_limit, "seed": seed}
     try:
-        result = crl.explore(environment, reference=_truth(environment, discount), **chosen)
+        result = crl.explore(source, reference=_truth(environment, discount), **chosen)
     except Exception as error:
         if out and hasattr(error, "partial"):
             error.partial.save(out)

@@ -139,7 +139,7 @@ class Bayesian(Strategy):
         require_choice(self.criterion, "criterion", Criterion)
         if self.optimal and self.executor is None:
             raise QueryError("`optimal` vouches for an `executor`, and none was given. Pass one, or leave it out.")
-        if any(np.ndim(setting) for setting in (self.prior_mean, self.prior_sd, self.noise_sd)):
+        if any(map(np.iterable, (self.prior_mean, self.prior_sd, self.noise_sd))):
             raise QueryError("`prior_mean`, `prior_sd` and `noise_sd` are single numbers here, shared by all pairs.")
 
     def schedule(self, discount: float) -> Schedule:

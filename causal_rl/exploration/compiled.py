@@ -28,7 +28,7 @@ PARTS = (port.Port, chance.Chance, LearnedModel, Router, Planner, Ensemble, Dela
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "forceinline": True, "no_cfunc_wrapper": True}
 
 
-class Part(types.NamedTuple):
+class Part(types.NamedTuple):  # type: ignore[name-defined]
     """The type of our named tuples alone, so that other people's gain no methods."""
 
 
@@ -79,7 +79,7 @@ def _call_kernel(_: Any, address: Any, slots: Any) -> Any:
 
 
 _uniform, _GOLDEN = VOCABULARY["uniform"], np.uint64(noise.GOLDEN)
-_TWINS = {
+_TWINS: dict[Any, Any] = {
     port.call_python: lambda address: _call_python(address),
     port.call_kernel: lambda address, slots: _call_kernel(address, slots) != 0,
     chance.uniform_at: lambda position: _uniform(np.uint64(position) * _GOLDEN),
@@ -90,12 +90,16 @@ def _stand_in(function: Callable[..., Any], twin: Callable[..., Any]) -> None:
     overload(function, jit_options=_OPTIONS, strict=False)(functools.wraps(twin)(lambda *_: twin))
 
 
-for _function, _twin in _TWINS.items():
-    _stand_in(_function, _twin)
+for _plain, _twin in _TWINS.items():
+    _stand_in(_plain, _twin)
 
 
-def _compiled_run() -> Callable[..., loop.Episode]:
-    """Numba's cache watches this file alone. It does tell closures apart, so this one holds a digest of the others."""
+@functools.cache
+def compiled_run(kind: str) -> Callable[..., loop.Episode]:
+    """`loop.run` for one kind of explorer. Each has cache files of its own, so that processes can compile at once.
+
+    Numba's cache watches this file alone. It does tell closures apart, so this one holds a digest of the other files.
+    """
     files = sorted({inspect.getfile(item) for item in (*PARTS, loop, noise)})
     digest = int(hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()[:15], 16)
 
@@ -103,7 +107,5 @@ def _compiled_run() -> Callable[..., loop.Episode]:
         _ = digest
         return loop.run(env, explorer, schedule, episode, budget)
 
+    run.__qualname__ = f"run_{kind}"
     return numba.njit(run, cache=True, _nrt=False, no_cfunc_wrapper=True)
-
-
-run = _compiled_run()

@@ -46,7 +46,8 @@ def explore(
     ``reference`` is the true Q*, or a model to solve for it. The history then has the error, and the learner is not
     told. ``settings`` are the strategy's. Ctrl-C returns what was learned so far.
     """
-    env, limit = as_environment(env), None if time_limit is None else as_count(time_limit, "time_limit", 1)
+    limit = None if time_limit is None else as_count(time_limit, "time_limit", 1)
+    env = as_environment(env, limit)
     if is_rich(env):
         if reference is not None:
             raise QueryError("`reference` is for tables. Measure a network with `causal_error(model, result.q)`.")
@@ -99,6 +100,6 @@ def _row(run: Run, truth: Reference | None) -> list[float]:
     visits, live, error = run.visits(), run.live(), np.nan
     if truth:
         with contextlib.suppress(NeverEnds):  # A model that is half learned may have no values yet.
-            error = np.nanmax(truth.errors(run.keys(), run.estimate().q))
-    tried = np.count_nonzero(visits)
+            error = np.nanmax(truth.errors(run, run.estimate().q))
+    tried = int(np.count_nonzero(visits))
     return [run.steps, run.episodes, live.sum(), tried, live.sum() * visits.shape[1] - tried, error]

@@ -49,9 +49,8 @@ class Fit:
         tables, rows = self.tables, np.arange(len(self.visits)).reshape(self.shape)
         if self.discount < 1:
             rows = np.where(self.tried, rows, rows[:, :1] + self.tried.argmax(axis=1, keepdims=True))
-        problem = Tables(
-            *(part[rows.ravel()] for part in (tables.transitions, tables.rewards, tables.ends)), self.shape[1]
-        )
+        kept = rows.ravel()
+        problem = Tables(tables.transitions[kept], tables.rewards[kept], tables.ends[kept], tables.actions)
         try:
             best = optimise(problem, self.discount)
         except NeverEnds:

@@ -88,15 +88,18 @@ def _numbers(observation: Any) -> list[int]:
     return np.ravel(observation).tolist()
 
 
-def as_environment(env: Any) -> gymnasium.Env:
-    """A model, a Gymnasium environment or the id of one. A MiniGrid id gives the fully observed environment."""
+def as_environment(env: Any, time_limit: int | None = None) -> gymnasium.Env:
+    """A model, a Gymnasium environment or the id of one. A MiniGrid id gives the fully observed environment.
+
+    ``time_limit`` takes the place of the limit that a model or an id comes with.
+    """
     if isinstance(env, CausalMDP):
-        return CausalEnv(env)
+        return CausalEnv(env, time_limit)
     if isinstance(env, str):
         grid = env.startswith(("MiniGrid-", "BabyAI-"))
         wrap = importlib.import_module("minigrid.wrappers").FullyObsWrapper if grid else lambda made: made
         try:
-            return wrap(gymnasium.make(env))
+            return wrap(gymnasium.make(env, max_episode_steps=time_limit))
         except (gymnasium.error.Error, ModuleNotFoundError) as error:
             raise ModelError(f"Gymnasium cannot make `{env}`. {error}") from None
     if not isinstance(env, gymnasium.Env):

@@ -55,7 +55,11 @@ class Planner(NamedTuple):
         return self.plan[0]["action"]
 
     def execute(self, state: int, elapsed: int) -> int:
-        return self.greedy[state] if elapsed else self.plan[0]["action"]
+        """After the target's action it is greedy, and optimistic about actions that it has never tried."""
+        if elapsed == 0:
+            return self.plan[0]["action"]
+        due = self.router.due(state)
+        return self.greedy[state] if due == NONE else due
 
     def learn(self, step: Transition) -> None:
         self.router.follow(step)

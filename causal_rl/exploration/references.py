@@ -7,6 +7,7 @@ import numpy as np
 
 from causal_rl.errors import QueryError
 from causal_rl.exploration.observations import Layout
+from causal_rl.exploration.runs import Run
 from causal_rl.interventions.solutions import Solution, solve
 from causal_rl.scm.model import CausalMDP
 
@@ -35,6 +36,10 @@ class Reference:
             raise QueryError(f"`reference` must hold Q* in the shape {full}, and it has the shape {table.shape}.")
         return cls(layout, table.reshape(flat))
 
-    def errors(self, keys: np.ndarray, q: np.ndarray) -> np.ndarray:
-        """max_a |Q − Q*| in every state, from the rows of those that were seen."""
-        return np.abs(self.layout.spread(keys, q) - self.q).max(axis=1)
+    def errors(self, run: Run, q: np.ndarray) -> np.ndarray:
+        """max_a |Q − Q*| in every state, from the rows of those that were seen.
+
+        A solution does not say at which steps a state can come up. So in a timed task, only what was seen counts.
+        """
+        errors = np.abs(self.layout.spread(keys := run.keys(), q) - self.q).max(axis=1)
+        return np.where(self.layout.spread(keys, run.live()), errors, np.nan) if self.layout.timed else errors

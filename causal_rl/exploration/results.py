@@ -46,7 +46,7 @@ class Exploration:
         cls, run: Run, strategy: str, history: list[list[float]], truth: Reference | None, interrupted: bool = False
     ) -> "Exploration":
         (q, best, evidence), keys = run.estimate(), run.keys()
-        errors = truth.errors(keys, q) if truth else np.zeros(0)
+        errors = truth.errors(run, q) if truth else np.zeros(0)
         arrays = keys, run.live().copy(), q, run.visits().copy(), best, np.array(history, float), errors
         return cls(
             strategy, run.task.discount, interrupted, run.layout, dict(zip(ARRAYS, arrays, strict=True)), evidence

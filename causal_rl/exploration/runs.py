@@ -46,17 +46,17 @@ class Run:
         if kernel and type(env) is CausalEnv and not self.layout.timed and (function := kernel_for(env.model)):
             self._limit = min(self._limit, env.time_limit or loop.NO_LIMIT)
             self._host = ModelHost(env.model, self.layout, seed, function)
-        self._run: Any = loop.run
-        if compiled:
-            from causal_rl.exploration.compiled import run
-
-            self._run = run
         actions = math.prod(self.layout.action_shape)
         self._spare = max(SPARE_VALUES // actions, 16)
         self._task = Task(2 * self._spare, actions, 2 * self._spare, discount, seed, stepped.agent)
         self._schedule = strategy.schedule(discount)
         self.port, self.explorer = self._port(), strategy.explorer(self._task)
         self._episode, self._review = loop.Episode(0, over=True), FIRST_REVIEW
+        self._run: Any = loop.run
+        if compiled:
+            from causal_rl.exploration.compiled import compiled_run
+
+            self._run = compiled_run(type(self.explorer).__name__)
 
     @property
     def steps(self) -> int:

@@ -17,7 +17,7 @@ def headroom(case: Case) -> dict[str, float]:
     """The steps at which the largest error's median meets the threshold, under two ways to share them among pairs.
 
     ``even`` is the cheapest tour of every pair, over and over. ``informed`` is the best that a search finds among tours
-    that can be walked. Rewards must follow from a pair's outcome, since only the moves' noise is counted.
+    that can be walked. A move's reward must follow from where it leads, and an ending must pay 0 or 1.
     """
     flows = Flows.of(case.model)
     effects, variance = _linearised(flows, case.truth.q[flows.codes], case.model.discount)
@@ -56,4 +56,5 @@ def _linearised(flows: Flows, q: np.ndarray, discount: float) -> tuple[np.ndarra
     best = np.isclose(q, values[:, None])
     policy = np.eye(len(q)).repeat(q.shape[1], axis=1) * (best / best.sum(axis=1, keepdims=True)).ravel()
     effects = np.linalg.inv(np.eye(q.size) - discount * chances[:, :-1] @ policy)
-    return effects, np.sum(chances * (returns - q.reshape(-1, 1)) ** 2, axis=1)
+    among_endings = moves.exit_gains * np.maximum(1 - returns[:, -1], 0)
+    return effects, np.sum(chances * (returns - q.reshape(-1, 1)) ** 2, axis=1) + among_endings

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,7 @@ from causal_rl.studies.runner import Config, Row
 
 OURS = "targeting"
 BASELINES = ("count_planning", "count", "posterior_sampling", "optimistic", "epsilon_greedy", "delayed_q")
-VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+VARIANTS: dict[str, tuple[str, Row]] = {
     "execute_to_end": (OURS, {"execute": None}),
     "count_bonus": ("count_planning", {"uncertainty": "count"}),
 }
@@ -32,7 +32,8 @@ FIRST_CHECK, CHECK_GROWTH, FINER = 200, 1.15, 24
 LONGEST = 10**7
 """The most steps that our own method gets."""
 
-Settings = Mapping[str, Any]
+Tuned = dict[str, Row]
+"""Settings for each method."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class Case:
     name: str
     make: Callable[[], CausalMDP]
     threshold: float
-    tuned: Mapping[str, Settings] = field(default_factory=dict)
+    tuned: Tuned = field(default_factory=dict)
 
     @cached_property
     def model(self) -> CausalMDP:
@@ -65,7 +66,7 @@ class Case:
     def bound(self) -> float:
         return coverage_bound(self.model)
 
-    def start(self, method: str, seed: int, settings: Settings | None = None) -> Run:
+    def start(self, method: str, seed: int, settings: Row | None = None) -> Run:
         name, implied = VARIANTS.get(method, (method, {}))
         strategy = strategy_named(name, **implied, **(self.tuned.get(method, {}) if settings is None else settings))
         return Run(CausalEnv(self.model), strategy, self.model.discount, seed)
@@ -73,7 +74,7 @@ class Case:
     def error(self, run: Run, steps: int) -> float:
         """`causal_error` over the reachable states, after so many steps."""
         run.advance_to(steps)
-        return float(np.nanmax(self.truth.errors(run.keys(), run.estimate().q)))
+        return float(np.nanmax(self.truth.errors(run, run.estimate().q)))
 
 
 def settle(case: Case, start: Callable[[], Run], hold: float, cutoff: float) -> tuple[float, dict[int, float]]:
@@ -94,7 +95,7 @@ def settle(case: Case, start: Callable[[], Run], hold: float, cutoff: float) -> 
     return since if since <= cutoff else math.inf, errors
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _ours(case: Case, seed: int, hold: float) -> tuple[float, dict[int, float]]:
     return settle(case, lambda: case.start(OURS, seed), hold, LONGEST)
 

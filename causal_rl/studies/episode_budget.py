@@ -8,12 +8,12 @@ import pandas as pd
 from causal_rl.exploration.results import Exploration
 from causal_rl.exploration.runs import Run
 from causal_rl.interventions.values import value
-from causal_rl.studies.convergence import Case, ConvergenceConfig, convergence
+from causal_rl.studies.convergence import Case, ConvergenceConfig, Tuned, convergence
 from causal_rl.studies.intervals import over_seeds
 from causal_rl.studies.runner import Row
 
 PRIOR_SD = 1 / 15
-AS_IN_THE_PAPER = {
+AS_IN_THE_PAPER: Tuned = {
     "epsilon_greedy": {"backups": 1, "prior_sd": PRIOR_SD},
     "optimistic": {"backups": 1},
     "posterior_sampling": {"backups": 5, "prior_sd": PRIOR_SD},

@@ -15,6 +15,7 @@ from causal_rl.studies.convergence import (
     OURS,
     Case,
     ConvergenceConfig,
+    Tuned,
     convergence,
     error_figure,
     steps_table,
@@ -22,7 +23,7 @@ from causal_rl.studies.convergence import (
 from causal_rl.studies.intervals import over_seeds
 from causal_rl.studies.runner import Row, Study
 
-TUNED = {
+TUNED: Tuned = {
     "model_free": {"prior_sd": 0.001, "optimism": 0.1, "reach": 0.7},
     "algorithm_1": {"prior_sd": 0.01, "threshold": 1e-5},
     "count": {"reach": 0.5},

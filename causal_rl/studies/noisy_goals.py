@@ -14,6 +14,7 @@ from causal_rl.studies.convergence import (
     OURS,
     Case,
     ConvergenceConfig,
+    Tuned,
     convergence,
     error_figure,
     steps_table,
@@ -22,7 +23,7 @@ from causal_rl.studies.runner import Row, Study
 
 THRESHOLD = 0.05
 PLANNERS = (OURS, "count_planning", "count_bonus")
-NOISY = {
+NOISY: Tuned = {
     "count_bonus": {"power": 8, "reach": 0.95},
     "count": {"decay": 1},
     "model_free": {"decay": 0.5},
@@ -31,20 +32,20 @@ NOISY = {
     "epsilon_greedy": {"decay": 1, "epsilon": 1},
     "delayed_q": {"samples": 100, "slack": 0.001, "largest_reward": 0.01},
 }
-SLIPPERY = NOISY | {
+SLIPPERY: Tuned = NOISY | {
     "count_bonus": {"power": 8, "reach": 0.99},
     "count": {"decay": 0.5},
     "optimistic": {"decay": 1, "epsilon": 0},
     "epsilon_greedy": {"epsilon": 1},
     "delayed_q": NOISY["delayed_q"] | {"samples": 10},
 }
-STEEP = NOISY | {
+STEEP: Tuned = NOISY | {
     "count": {},
     "model_free": {"decay": 0.85},
     "posterior_sampling": NOISY["posterior_sampling"] | {"decay": 0.8},
     "delayed_q": {"samples": 10, "slack": 0.001, "largest_reward": 0.1},
 }
-LAKE = STEEP | {
+LAKE: Tuned = STEEP | {
     "count_bonus": {"power": 4, "reach": 0.99},
     "count": {"decay": 0.85},
     "posterior_sampling": NOISY["posterior_sampling"],
@@ -69,19 +70,22 @@ WITH_HEADROOM = ("slippery, γ = 0.9", "FrozenLake", LARGE_LAKE)
 
 @dataclass(frozen=True, kw_only=True)
 class NoisyConfig(ConvergenceConfig):
-    """Model-free methods mostly run to the cut-off, so they get ``model_free_seeds``, and skip the large lake."""
+    """The long runs get fewer seeds: model-free ones mostly go on to the cut-off, and the large lake takes millions."""
 
     methods: tuple[str, ...] = (*PLANNERS, "model_free", *BASELINES[1:])
     cases: tuple[str, ...] = tuple(CASES)
-    model_free_seeds: int = 6
+    model_free_seeds: int = 3
+    large_lake_seeds: int = 8
 
     def runs(self) -> list[tuple[str, int]]:
-        last = self.first_seed + self.model_free_seeds
-        return [(method, seed) for method, seed in super().runs() if method in PLANNERS or seed < last]
+        runs, last = super().runs(), self.first_seed + self.model_free_seeds
+        planned = [(method, seed) for method, seed in runs if method in PLANNERS]
+        return planned + [(method, seed) for method, seed in runs if method not in PLANNERS and seed < last]
 
 
 def run(config: NoisyConfig, method: str, seed: int) -> list[Row]:
-    names = [name for name in config.cases if name != LARGE_LAKE or method in (OURS, "count_bonus")]
+    large = method in (OURS, "count_bonus") and seed < config.first_seed + config.large_lake_seeds
+    names = [name for name in config.cases if large or name != LARGE_LAKE]
     rows = [row for name in names for row in convergence(CASES[name], config, method, seed)]
     if (method, seed) == (OURS, config.first_seed):
         rows += [{"case": name, "kind": "headroom"} | headroom(CASES[name]) for name in names if name in WITH_HEADROOM]

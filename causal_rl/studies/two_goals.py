@@ -7,11 +7,11 @@ import pandas as pd
 from causal_rl import envs
 from causal_rl.plots import Figure
 from causal_rl.studies import charts
-from causal_rl.studies.convergence import Case, error_figure, steps_table
+from causal_rl.studies.convergence import Case, Tuned, error_figure, steps_table
 from causal_rl.studies.episode_budget import GridConfig, grid_rows, scores
 from causal_rl.studies.runner import Study
 
-TUNED = {
+TUNED: Tuned = {
     "algorithm_1": {"prior_sd": 0.01, "initial": 1, "threshold": 0.1, "reach": 0.99},
     "count": {"reach": 0.99},
     "posterior_sampling": {"members": 2, "prior_sd": 0.01, "initial": 3},
