@@ -1,7 +1,6 @@
 """Demonstrations from a file: a table, the `imitation` library's trajectories, or a Minari dataset."""
 
 import os
-import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
@@ -10,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from causal_rl.bridges.minari_datasets import minari_episodes, require_source
 from causal_rl.errors import FileError, suggestion
 from causal_rl.imitation.columns import Origin
 from causal_rl.imitation.demonstrations import Demonstrations, Groups
 from causal_rl.imitation.tables import table_demonstrations
-
-INSTALL_MINARI = 'pip install "minari[hdf5]" pillow'
 
 
 def read_demonstrations(
@@ -36,8 +34,7 @@ def read_demonstrations(
     chosen = None if features is None else _names(features)
     if source.is_file() and source.suffix.lower() != ".npz":
         return table_demonstrations(source, _names(actions or []), episode, chosen, groups)
-    if not source.exists() and not re.search(r"-v\d+$", source.name):
-        raise FileError(f"There is no file {source}. Check the path.")
+    require_source(source)
     if actions or episode:
         raise FileError(f"{source} is not a table, so it has no columns to choose. Leave out actions= and episode=.")
     observations, taken, lengths = _trajectories(source) if source.is_file() else _minari(source)
@@ -83,32 +80,10 @@ def _trajectories(path: Path) -> tuple[Any, Any, Any]:
 
 
 def _minari(source: Path) -> tuple[Any, Any, Any]:
-    try:
-        episodes = _minari_episodes(source)
-    except ImportError as error:
-        raise FileError(f"{source} needs the `minari` extra ({error}). Install it: {INSTALL_MINARI}") from None
-    except (ValueError, KeyError, OSError, AssertionError) as error:
-        raise FileError(
-            f"{source} cannot be read as a Minari dataset: {error}. "
-            "Give a dataset's folder, or an id that `minari list local` shows."
-        ) from None
-    if not episodes:
-        raise FileError(f"{source} has no episodes. Record some.")
+    episodes = minari_episodes(source)
     lengths = [len(episode) for episode in episodes]
     observations = _end_to_end([episode.observations for episode in episodes], lengths)
     return observations, _end_to_end([episode.actions for episode in episodes], lengths), lengths
-
-
-def _minari_episodes(source: Path) -> list[Any]:
-    from minari import MinariDataset
-    from minari.dataset.minari_storage import MinariStorage
-    from minari.storage.datasets_root_dir import get_dataset_path
-
-    folder = source if source.is_dir() else get_dataset_path(source.as_posix())
-    folder = folder if (folder / "metadata.json").exists() else folder / "data"
-    if not {"observation_space", "action_space"} <= MinariStorage.read_raw_metadata(folder).keys():
-        raise ValueError("it does not state its spaces, and Minari would run the code that it names to find them")
-    return list(MinariDataset(folder).iterate_episodes())
 
 
 def _end_to_end(parts: list[Any], lengths: list[int]) -> Any:

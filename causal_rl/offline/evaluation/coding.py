@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causal_rl.engine.columns import Columns
+from causal_rl.errors import QueryError
 from causal_rl.scm.domains import LARGEST_INTEGER
 from causal_rl.scm.outcomes import distinct_rows
 
@@ -36,7 +37,12 @@ class Coded:
             family = [name, f"next_{name}"] if f"next_{name}" in table else [name]
             values = np.concatenate([_plain(table[member]) for member in family])
             if values.dtype.kind not in "biuf":
-                values, levels = pd.factorize(values, sort=True)
+                try:
+                    values, levels = pd.factorize(values, sort=True)
+                except TypeError:
+                    raise QueryError(
+                        f"The column `{name}` holds neither numbers nor labels. Give each entry of a vector a column."
+                    ) from None
                 labels |= dict.fromkeys(family, tuple(levels.tolist()))
             whole = values.dtype.kind != "f" or np.all((values == np.rint(values)) & (abs(values) < LARGEST_INTEGER))
             values = values.astype(np.int64 if whole else float, copy=False)

@@ -1,4 +1,4 @@
-"""A smooth basis over continuous and discrete columns: a constant, the columns, and Gaussian bumps."""
+"""A smooth basis over continuous and discrete columns: a quadratic in them, and Gaussian bumps."""
 
 from collections.abc import Collection
 
@@ -7,8 +7,12 @@ import numpy as np
 from causal_rl.engine.columns import Columns
 
 FEWEST_BUMPS, MOST_BUMPS = 6, 120
+GROWTH = 0.4
+"""The number of bumps is the number of rows to this power."""
+MOST_CROSSED = 10
+"""Beyond this many columns, their products are left out."""
 SAMPLE = 4000
-WIDTH = 2.0
+WIDTH = 3.0
 """A bump's standard deviation, in usual distances from a centre to its nearest neighbour."""
 RIDGE = 1e-3
 
@@ -26,17 +30,21 @@ class Basis:
         points = self._points({name: column[sample] for name, column in columns.items()})
         self._mean, self._scale = points.mean(axis=0), np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
         points = np.unique((points - self._mean) / self._scale, axis=0)
-        count = min(int(np.clip(rows**0.4, FEWEST_BUMPS, min(most, MOST_BUMPS))), len(points))
+        count = min(int(np.clip(rows**GROWTH, FEWEST_BUMPS, min(most, MOST_BUMPS))), len(points))
         self._centres = kmeans_plusplus(points, count, random_state=seed % 2**32)[0]
         self._width = WIDTH * np.median(KDTree(self._centres).query(self._centres, [2])[0])
-        self.size = 1 + points.shape[1] + count
+        crossed = points.shape[1] if points.shape[1] <= MOST_CROSSED else 0
+        self._pairs = np.triu_indices(crossed)
+        self.size = 1 + points.shape[1] + len(self._pairs[0]) + count
 
     def __call__(self, columns: Columns) -> np.ndarray:
         from scipy.spatial.distance import cdist
 
         points = (self._points(columns) - self._mean) / self._scale
         bumps = np.exp(np.maximum(cdist(points, self._centres, "sqeuclidean") / (-2 * self._width**2), -50))
-        return np.column_stack([np.ones(len(points)), points, bumps])
+        return np.column_stack(
+            [np.ones(len(points)), points, points[:, self._pairs[0]] * points[:, self._pairs[1]], bumps]
+        )
 
     def _points(self, columns: Columns) -> np.ndarray:
         parts = [

@@ -124,7 +124,7 @@ class Fitted:
         if growth > 2 ** (1 / objective.horizon) if objective.horizon else growth > 1 - 1e-9:
             raise NotConverged(
                 "The fitted values grow without limit, since the policy goes where the logs are thin or never ends. "
-                "Shorten the horizon, lower the discount, or use `bounds`."
+                "Shorten the horizon, or lower the discount."
             )
         if not objective.horizon:
             system = np.eye(len(moves)) - moves

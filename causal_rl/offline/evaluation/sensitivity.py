@@ -1,12 +1,13 @@
 """Bounds at one strength of confounding, and how they move with it."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, SupportsFloat
 
-from causal_rl.errors import QueryError
+from causal_rl.errors import NotConverged, QueryError
 from causal_rl.offline.estimation.results import Overlap
 from causal_rl.offline.evaluation.coding import Coded
 from causal_rl.offline.evaluation.sides import Method, Side, normal_reach
@@ -40,9 +41,12 @@ class Analysis:
         """No strength gives wider bounds than no limit does."""
         strength, reach, ends = as_strength(strength), normal_reach(self.confidence), []
         for sign, widest in zip((1, -1), self.widest, strict=True):
-            sides = [widest] if math.isinf(strength) else [self.limited.side(sign, strength), widest]
-            best = max(sides, key=lambda side: side.value)
-            ends.append((sign * best.value, sign * best.outer(reach)))
+            sides = [widest]
+            try:
+                sides += [] if math.isinf(strength) else [self.limited.side(sign, strength)]
+            except NotConverged as error:
+                warnings.warn(f"{error} That bound is the one for no limit, which still holds.", stacklevel=3)
+            ends.append((sign * max(side.value for side in sides), sign * max(side.outer(reach) for side in sides)))
         (low, lowest), (high, highest) = ends
         interval = min(lowest, highest), max(lowest, highest)
         return Bounds(min(low, high) + 0.0, max(low, high) + 0.0, interval, strength, self)

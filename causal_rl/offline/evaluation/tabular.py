@@ -161,10 +161,8 @@ class Tabular:
         return Tables(chain, rewards * reached, chain.sum(axis=1) < 1 - 1e-12)
 
     def _describe(self, index: int) -> str:
-        state = take(self.tally.states, np.array([index // self.shape[1]]))
-        return "the logs' " + ", ".join(
-            f"{name}={value[0]}" for name, value in self.question.coded.decoded(state).items()
-        )
+        state = self.question.coded.decoded(take(self.tally.states, np.array([index // self.shape[1]])))
+        return "the logs' " + ", ".join(f"{name}={value[0]}" for name, value in state.items())
 
     def _gaps(self, lost: np.ndarray) -> list[tuple[Columns, np.ndarray]]:
         """Actions never taken in a context, states never acted in, and next states that were not logged."""
@@ -181,7 +179,7 @@ class Tabular:
 
 
 def _allowing_for_small_cells(variance: float, visits: np.ndarray, counts: np.ndarray) -> float:
-    """A cell's mean uses up one of its rows, so one row shows no spread. Each cell is lent a row of the usual spread."""
+    """A cell's mean uses up a row, so one row shows no spread. Each cell is lent a row of the usual spread."""
     squares = (visits / counts) ** 2
     spare = squares @ (counts - 1)
     return variance * (squares @ counts) / spare if spare else math.inf if squares.any() else 0.0

@@ -23,7 +23,7 @@ SETTLED = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """What Q is fitted to in each row, its ``slopes`` in the outcome, and what confounding takes from the outcome."""
+    """What Q is fitted to in each row, its ``slopes`` in the next value, and what confounding takes from it."""
 
     values: np.ndarray
     slopes: np.ndarray
@@ -90,14 +90,16 @@ class TiltedFit:
 
     def _targets(self, future: np.ndarray, sign: int, strength: float, step: int) -> Targets:
         fit, (features, ahead, missing) = self.fit, self._matrices
-        later = ahead @ future + missing * self.objective.worst(sign, step + 1)
+        worst, best = self.objective.worst(sign, step + 1), -self.objective.worst(-sign, step + 1)
+        fitted = ahead @ future + missing * worst
+        later = np.where(self.question.logs.terminated, 0, np.clip(fitted, worst, best))
         outcomes = sign * self.question.coded.columns["reward"] + self.objective.discount * later
         excess = outcomes - features @ (features.T @ (fit.roots * outcomes)) / np.maximum(fit.roots, 1)
         for rows in filter(len, fit.blocks):
             excess[rows] -= np.quantile(excess[rows], 1 / (1 + strength))
         change = np.where(excess < 0, strength, 1 / strength) - 1
         others = 1 - self._propensities
-        return Targets(outcomes + others * change * excess, 1 + others * change, -change * excess)
+        return Targets(outcomes + others * change * excess, (1 + others * change) * (later == fitted), -change * excess)
 
     def _system(self, targets: Targets) -> np.ndarray:
         """The derivative of Q less its backup. The quantile's own effect vanishes, since the bound is flat in it."""
@@ -114,4 +116,4 @@ class TiltedFit:
             q = q + change
             if np.abs(change).max() <= SETTLED * np.abs(q).max():
                 return q
-        raise NotConverged(f"The worst case at strength {strength:g} did not settle. Pass a horizon, or lower it.")
+        raise NotConverged(f"The worst case at strength {strength:g} did not settle.")
