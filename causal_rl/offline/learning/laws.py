@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from causal_rl.offline.learning.lookups import row_finder
 from causal_rl.offline.learning.records import FEW_LEVELS
@@ -143,6 +142,8 @@ def _regressed(sample: Sample, learner: Learner) -> Fitted:
 
 def _noisy(sample: Sample, mean: Any, sd: Any, scores: np.ndarray, unseen: Any) -> Fitted:
     """mean + sd × noise, where the noise has the shape of the standard ``scores``."""
+    from scipy.special import ndtri
+
     centre, scale, noise = map(sample.helper, ("mean", "sd", "noise"))
     if sample.name == "reward":  # Values need only its mean, and with this law a finite model is still solved exactly.
         law = Normal(*(Mechanism(lambda value: value, [name]) for name in (centre, scale)))
