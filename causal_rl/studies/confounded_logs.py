@@ -26,7 +26,13 @@ HORIZON = 20
 class LogsConfig(Config):
     methods: tuple[str, ...] = ("confounding", "coverage", "horizon")
     seeds: int = 500
+    few_seeds: int = 100
     episodes: int = 1000
+
+    def runs(self) -> list[tuple[str, int]]:
+        """Only a coverage rate needs all the seeds."""
+        last = self.first_seed + self.few_seeds
+        return [(method, seed) for method, seed in super().runs() if method == "coverage" or seed < last]
 
 
 def run(config: LogsConfig, method: str, seed: int) -> list[Row]:

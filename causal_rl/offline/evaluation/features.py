@@ -6,7 +6,7 @@ import numpy as np
 
 from causal_rl.engine.columns import Columns
 
-FEWEST_BUMPS, MOST_BUMPS = 6, 120
+FEWEST_BUMPS, BUMPS_ON_A_LINE, MOST_BUMPS = 6, 16, 120
 GROWTH = 0.4
 """The number of bumps is the number of rows to this power."""
 MOST_CROSSED = 10
@@ -30,7 +30,8 @@ class Basis:
         points = self._points({name: column[sample] for name, column in columns.items()})
         self._mean, self._scale = points.mean(axis=0), np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
         points = np.unique((points - self._mean) / self._scale, axis=0)
-        count = min(int(np.clip(rows**GROWTH, FEWEST_BUMPS, min(most, MOST_BUMPS))), len(points))
+        most = min(most, MOST_BUMPS, BUMPS_ON_A_LINE * points.shape[1] ** 2, len(points))
+        count = min(max(int(rows**GROWTH), FEWEST_BUMPS), most)
         self._centres = kmeans_plusplus(points, count, random_state=seed % 2**32)[0]
         self._width = WIDTH * np.median(KDTree(self._centres).query(self._centres, [2])[0])
         crossed = points.shape[1] if points.shape[1] <= MOST_CROSSED else 0

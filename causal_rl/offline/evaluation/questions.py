@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Names = str | Iterable[str] | None
+ROWS_COMPARED = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,7 @@ def ask(
 ) -> LoggedQuestion:
     """The arguments are those of `value_from_logs`."""
     table, model, seed = as_logs(logs), graph if isinstance(graph, CausalMDP) else None, as_seed(seed)
+    guessed = graph is None and state is None
     if graph is None:
         actions = actions or "action"
         graph = _open_graph(table, state, as_names(actions), index_columns((), episode, step))
@@ -100,6 +103,9 @@ def ask(
     transitions = read_transitions(table, logged, others, episode, step)
     if transitions.episodes < 2:
         raise QueryError("The logs hold one episode, and an interval takes at least two. Log more.")
+
+    if guessed:
+        _check_for_futures(transitions, logged)
 
     coded = Coded.of(transitions.table.drop(columns=["reward", "terminated"], errors="ignore"))
     coded.columns.update(reward=numbers(transitions.table, "reward"), terminated=transitions.terminated.astype(int))
@@ -136,7 +142,8 @@ def _open_graph(table: "pd.DataFrame", state: Names, actions: tuple[str, ...], i
     if state is None:
         known = {*index, *actions, *OUTCOMES, "truncated", "done"}
         state = [name for name in map(str, table.columns) if name not in known and not name.startswith("next_")]
-        if any(f"next_{name}" in table for name in state):
+        if twins := [name[5:] for name in map(str, table.columns) if name.startswith("next_")]:
+            require_columns(table, twins)
             if unsure := [name for name in state if f"next_{name}" not in table]:
                 raise QueryError(
                     f"The logs do not say whether {listing(unsure)} came before the action or after it. "
@@ -149,6 +156,18 @@ def _open_graph(table: "pd.DataFrame", state: Names, actions: tuple[str, ...], i
     graph.add_edges_from((name, effect) for name in state for effect in (*actions, *outcomes))
     graph.add_edges_from((action, effect) for action in actions for effect in outcomes)
     return graph
+
+
+def _check_for_futures(logs: Transitions, state: list[str]) -> None:
+    """Refuse to take for state a column that is another's next value, under a name that does not say so."""
+    rows = np.flatnonzero(~logs.last)[:ROWS_COMPARED]
+    now, then = ({name: logs.table[name].iloc[rows + lag].tolist() for name in state} for lag in (0, 1))
+    for name, other in permutations(state, 2):
+        if now[name] == then[other] != now[other]:
+            raise QueryError(
+                f"The column `{name}` is the next step's `{other}`. Rename it `next_{other}`, or if it is known "
+                "before the action, list the state with state=."
+            )
 
 
 def _check_hidden(roles: Roles, table: "pd.DataFrame", index: tuple[str, str]) -> None:

@@ -33,6 +33,8 @@ def read_logs(path: str | os.PathLike[str], names: Collection[str] = (), only: b
     if source.stat().st_size > MOST_BYTES:
         raise FileError(f"{source} is larger than {MOST_BYTES // 2**20} MiB. Load it with pandas, and pass the table.")
     stored = open_table(source, known := [*USUAL, *names])
+    following = {name_key(f"next_{name}"): f"next_{name}" for name in stored.header}
+    stored.header[:] = [following.get(name_key(name), name) for name in stored.header]
     columns = [
         stored.numbers_or_labels(place) if name in known or not only else pd.Series(name=name)
         for place, name in enumerate(stored.header)

@@ -68,7 +68,7 @@ def value_from_logs(
     )
     if path := question.adjustment.back_door:
         raise NotIdentifiable(
-            f"The logs cannot tell this policy's value: the path {path} is open, and no logged column closes it. "
+            f"The action is confounded: the path {path} is open, and no logged column closes it. "
             "Log a variable on that path, or use `bounds`."
         )
     estimator = _estimator(question, method)
