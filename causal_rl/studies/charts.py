@@ -18,8 +18,7 @@ def curves(table: pd.DataFrame, across: str, panels: str, label: str, columns: i
     figure, grid = _panels(table[panels].nunique(), columns)
     for axes, (title, part) in zip(grid, table.groupby(panels, sort=False), strict=True):
         for method, line in part.groupby("method", sort=False):
-            colour = COLOURS.get(str(method))
-            axes.plot(line[across], line["mean"], color=colour, label=method)
+            colour = axes.plot(line[across], line["mean"], color=COLOURS.get(str(method)), label=method)[0].get_color()
             axes.fill_between(line[across], line["low"], line["high"], color=colour, alpha=0.15, lw=0)
         axes.set(title=title, xlabel=across, ylim=(-0.03, 1.03))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

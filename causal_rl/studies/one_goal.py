@@ -30,7 +30,10 @@ def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def figures(results: pd.DataFrame) -> dict[str, Figure]:
     returns = scores(results, ["train", "test"])
     shown = returns[returns["method"].isin(DRAWN)] if returns["method"].nunique() > len(DRAWN) else returns
-    return {"error": error_figure(results), "returns": charts.curves(shown, "episodes", "measure", "return")}
+    figure = charts.curves(shown, "episodes", "measure", "return")
+    figure.axes[0].get_legend().remove()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    return {"error": error_figure(results), "returns": figure}
 
 
 QUICK = GridConfig(seeds=1, cutoff=10, episodes=(5, 10))
