@@ -5,7 +5,13 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from causal_rl.cli import estimation, exploration, imitation, studies  # noqa: F401  (they register their commands)
+from causal_rl.cli import (  # noqa: F401  (they register their commands)
+    estimation,
+    evaluation,
+    exploration,
+    imitation,
+    studies,
+)
 from causal_rl.cli.commands import app
 from causal_rl.errors import CausalRLError
 
