@@ -14,7 +14,9 @@ from causal_rl import Mechanism
 from causal_rl.errors import NotIdentifiable
 from causal_rl.offline.estimation.estimates import estimate
 
-SEEDS = range(1000, 1500)
+FIRST_SEED = 1000
+REPEATS, REPEATS_IF_SLOW = 500, 100
+SLOW = ("nonlinear", "dose", "continuous-states", "inverse-weighting")
 ROWS = 2000
 CONFOUNDED = "W -> X, Y; X -> Y"
 
@@ -98,7 +100,7 @@ CASES = {
 }
 
 
-def coverage(case, seeds=SEEDS):
+def coverage(case, seeds):
     """The share of answered repeats whose interval holds the truth, their median width, and how many were refused."""
     held, widths = [], []
     for seed in seeds:
@@ -111,6 +113,8 @@ def coverage(case, seeds=SEEDS):
 
 
 if __name__ == "__main__":
-    print("| Case | Covered | Median width | Refused |\n|---|---|---|---|")
+    print("| Case | Repeats | Covered | Median width | Refused |\n|---|---|---|---|---|")
     for case in sys.argv[1:] or CASES:
-        print("| {} | {:.1%} | {:.3f} | {} |".format(case, *coverage(case)), flush=True)
+        repeats = REPEATS_IF_SLOW if case in SLOW else REPEATS
+        covered, width, refused = coverage(case, range(FIRST_SEED, FIRST_SEED + repeats))
+        print(f"| {case} | {repeats} | {covered:.1%} | {width:.3f} | {refused} |", flush=True)

@@ -3,6 +3,7 @@
 import csv
 import difflib
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -83,10 +84,23 @@ class Table:
         text = cells.astype("string[pyarrow]").str.lower()
         filled = ~text.isin(_NO_LABEL)
         if 2 * text.str.fullmatch(_NUMBER_LIKE).sum() < filled.sum():
+            self._require_one_spelling(cells[filled])
             return cells.where(filled)
         values = self.numbers(place, "Correct it or, if the column holds labels, start each with a letter.")
         whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
         return type(cells)(values.astype(int) if whole else values, name=cells.name)
+
+    def _require_one_spelling(self, labels: "pd.Series") -> None:
+        """`Drug` beside `drug` may be one label or two, and only the file's author knows."""
+        assert self.lines is not None
+        spellings: dict[str, str] = {}
+        for label in labels.value_counts().index:
+            usual = spellings.setdefault(name_key(unicodedata.normalize("NFKC", label)).rstrip("."), label)
+            if usual != label:
+                raise FileError(
+                    f"Line {self.lines[(labels == label).idxmax()]} of {self.path}, column `{labels.name}`: "
+                    f"{label!a:.80} is nearly {usual!a:.80}. Spell them alike or, if they differ, rename one."
+                )
 
 
 def open_table(path: Path, names: Collection[str], short_rows: bool = False) -> Table:

@@ -1,6 +1,7 @@
 """What `estimate` and its command do with gaps in the logs, and with bad input."""
 
 import json
+import pickle
 import re
 
 import numpy as np
@@ -46,6 +47,13 @@ def test_a_named_model_may_be_trusted_beyond_the_logs(table):
     result = ask(table, do={"X": 3}, outcome_model=LinearRegression(), extrapolate=True)
     assert result.mean == pytest.approx(30.56)
     assert "100.00% of visits" in result.assumptions[-1]
+    with pytest.raises(crl.NotIdentifiable, match="only `0`, `1` in `X`"):
+        ask(table.astype({"X": str}), do={"X": "3"}, outcome_model=LinearRegression(), extrapolate=True)
+
+
+def test_a_result_can_be_sent_to_another_process(table):
+    result = ask(table.set_axis([0] * len(table)), do={"X": lambda W: W < 2})
+    assert float(pickle.loads(pickle.dumps(result))) == pytest.approx(9.6 + 0.56)
 
 
 @pytest.mark.parametrize("gap", ["threshold", "label", "dose"])
@@ -122,6 +130,7 @@ def test_a_bad_question_is_refused(table, changes, message):
         (lambda table: table.assign(X=np.where(table.X, "on", "off")), "only `off`, `on` in `X`"),
         (lambda table: table.assign(W=table.index.map("id{}".format)), "`W` has 100 different labels"),
         (lambda table: table[["W", "W", "X", "Y"]], "2 columns named `W`"),
+        (lambda table: table.assign(W=[[0, 1]] * 100), "`W` holds a list"),
         (lambda table: table[:0], "no rows"),
         (lambda table: table[:10].assign(W=np.linspace(0, 1, 10)), "models need at least 20"),
         (lambda table: table.to_numpy(), "must be a pandas DataFrame"),
@@ -154,6 +163,13 @@ def test_the_command_reads_text_columns_from_csv_and_parquet(table, tmp_path, ca
         assert (found["low"], found["high"]) == pytest.approx(np.add(ask(table).interval, 0.5))
         assert found["adjustment"] == {"X": ["W"]}
         assert found["overlap"]["unsupported"][0]["state"] == {"W": 2}
+
+
+@pytest.mark.parametrize("stray", ["Drug", "drug.", "ｄｒｕｇ"])
+def test_the_command_refuses_two_spellings_of_a_label(table, tmp_path, capsys, stray):
+    table.assign(X=[stray, *np.where(table.X[1:], "drug", "none")]).to_csv(tmp_path / "logs.csv", index=False)
+    with pytest.raises(SystemExit, match=r"Line 2 of .* column `X`: .* is nearly 'drug'"):
+        command(capsys, tmp_path / "logs.csv", "--do", "X=drug")
 
 
 def test_the_command_takes_rules_and_refutes(table, tmp_path, capsys):

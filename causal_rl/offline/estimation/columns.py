@@ -31,6 +31,8 @@ class Column:
         if logged.dtype.kind in "mM":
             logged = (logged - logged.min()) / pd.Timedelta(days=1)
         if logged.dtype.kind not in "biuf":
+            if not pd.api.types.is_scalar(first := logged.iloc[0]):
+                raise QueryError(f"`{logged.name}` holds a {type(first).__name__} in a cell. Give each part a column.")
             codes, levels = pd.factorize(logged)
             order = np.argsort(np.array([str(level) for level in levels]))
             return cls(str(logged.name), np.argsort(order)[codes].astype(float), True, levels[order].astype(object))

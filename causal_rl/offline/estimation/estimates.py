@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from causal_rl.engine.noise import as_seed
-from causal_rl.errors import NotIdentifiable, QueryError, require_choice
+from causal_rl.errors import QueryError, require_choice
 from causal_rl.offline.estimation.results import Estimate, Overlap
 from causal_rl.offline.tables import (
     as_table,
@@ -57,7 +57,7 @@ def estimate(
     Raises `NotIdentifiable` if a confounding path stays open, or if more than ``most_unsupported`` of the plan's
     visits need such an action.
     """
-    from causal_rl.offline.estimation import questions, stages, wording
+    from causal_rl.offline.estimation import assumptions, questions, stages
     from causal_rl.offline.estimation.identification import identify
     from causal_rl.offline.estimation.rules import as_rules
 
@@ -80,8 +80,7 @@ def estimate(
     table = question.shuffled(table)
     fits = question.fits(table, subsample=True)
     overlap = stages.overlap([fit.scores for fit in fits])
-    if overlap.unsupported_share > most_unsupported + 1e-12 and not extrapolate:
-        raise NotIdentifiable(wording.lack_of_overlap(overlap, most_unsupported, table))
+    assumptions.require_overlap(overlap, most_unsupported, extrapolate, table)
 
     worst_case = None if extrapolate else limits
     mean, counted = questions.mean_of(fits), fits[0].counted
@@ -92,7 +91,7 @@ def estimate(
         stderr,
         method="plug_in" if counted else method,
         rows=len(table),
-        assumptions=wording.assumptions(question, hidden, counted, overlap, worst_case),
+        assumptions=assumptions.stated(question, hidden, counted, overlap, worst_case),
         adjustment=plans[0].formula.adjustment,
         overlap=overlap,
         identification=plans[0].formula.name,

@@ -72,7 +72,8 @@ class Modeller:
         Where a history forgets the one before, the weight that arrives is replaced by its mean given the history.
         This keeps the weights from multiplying up over a long Markov plan.
         """
-        arriving, weights, missed = np.ones(stages[0].rows), [], []
+        weights: list[np.ndarray] = []
+        arriving, missed = np.ones(stages[0].rows), []
         earlier: set[str] = set()
         for stage in stages:
             ratio, unsupported = self._shift_ratio(stage) if stage.relative else self._inverse_propensity(stage)

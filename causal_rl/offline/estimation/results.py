@@ -67,7 +67,7 @@ class Estimate:
             lines.append(f"Overlap: {effective:,.0f} effective rows; the largest weight is {largest:.3g}.")
         if self.overlap and self.overlap.unsupported_share:
             share = self.overlap.unsupported_share
-            lines.append(f"The logs never took the action at {share:.2%} of visits; the interval has their worst case.")
+            lines.append(f"The logs never took the wanted action at {share:.2%} of visits.")
         return "\n".join([*lines, "Assumptions:", *(f"- {assumption}" for assumption in self.assumptions)])
 
     def to_frame(self) -> "pd.DataFrame":

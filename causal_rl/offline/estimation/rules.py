@@ -12,10 +12,11 @@ from causal_rl.errors import MechanismError, ModelError, QueryError
 from causal_rl.offline.estimation.columns import cell_codes, first_rows
 from causal_rl.offline.tables import nearest, require_columns, require_nodes
 from causal_rl.scm.mechanisms import Mechanism
+from causal_rl.scm.pickling import HoldsFunctions
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class Rule(HoldsFunctions):
     """Sets ``treatment`` to a constant or to what a mechanism gives, which may read the logged ``treatment`` too."""
 
     treatment: str

@@ -1,15 +1,17 @@
-"""Puts into words what an estimate assumes, and what the logs lack."""
+"""States what an estimate assumes, and refuses one whose logs lack too much of the plan."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
-from causal_rl.errors import listing
+from causal_rl.errors import NotIdentifiable, listing
+from causal_rl.offline.estimation.columns import Column
 from causal_rl.offline.estimation.identification import Formula
 from causal_rl.offline.estimation.questions import Question
 from causal_rl.offline.estimation.results import Overlap
 
 GAPS_SHOWN = 3
+ROUNDING = 1e-12
 _MODELS = {
     "doubly_robust": "The outcome model or the treatment model is right; the interval needs both to be nearly so.",
     "g_formula": "The outcome model is right. The interval does not allow for its bias.",
@@ -17,7 +19,7 @@ _MODELS = {
 }
 
 
-def assumptions(
+def stated(
     question: Question, hidden: list[str], counted: bool, overlap: Overlap, outcome_range: tuple[float, float] | None
 ) -> tuple[str, ...]:
     found = ["The graph has every arrow and every common cause, and the rows are independent."]
@@ -38,23 +40,30 @@ def assumptions(
     return tuple(dict.fromkeys(found))
 
 
-def lack_of_overlap(overlap: Overlap, limit: float, table: pd.DataFrame) -> str:
-    assert overlap.unsupported is not None
-    worst = overlap.unsupported.head(GAPS_SHOWN)
+def require_overlap(overlap: Overlap, limit: float, extrapolate: bool, table: pd.DataFrame) -> None:
+    """Refuse more than ``limit`` of unsupported visits, unless a model is trusted there. None can guess a new label."""
+    gaps = overlap.unsupported
+    assert gaps is not None
+    if overlap.unsupported_share <= limit + ROUNDING:
+        return
+    advice = "Keep the plan to what was logged, use `bounds`, or give `estimate` an outcome_model and extrapolate=True."
+    for treatment, actions in gaps.groupby("treatment").action:
+        labels = Column.of(table[treatment]).levels
+        if labels is not None and not actions.isin(labels).all():
+            advice, extrapolate = (
+                f"The logs have only {listing(labels)} in `{treatment}`. Use those, or `bounds`.",
+                False,
+            )
+    if extrapolate:
+        return
     examples = []
-    for gap in worst.itertuples():
+    for gap in gaps.head(GAPS_SHOWN).itertuples():
         state = ", ".join(f"{name}={_short(value)}" for name, value in gap.state.items())
         examples.append(f"{gap.treatment}={_short(gap.action)}" + (f" at {state}" if state else ""))
-    treatment, action = worst.treatment.iloc[0], worst.action.iloc[0]
-    logged = table[treatment]
-    labels = ""
-    if logged.dtype.kind not in "iuf" and not (logged == action).any():
-        labels = f"The logs have only {listing(sorted(map(str, logged.unique())))} in `{treatment}`. "
-    return (
+    raise NotIdentifiable(
         f"The logs never took the action that the plan needs at {overlap.unsupported_share:.1%} of its visits, and "
         f"most_unsupported allows {100 * limit:g}%: {'; '.join(examples)}"
-        f"{' and more' if len(overlap.unsupported) > GAPS_SHOWN else ''}. {labels}"
-        "Keep the plan to what was logged, use `bounds`, or trust an outcome model there with extrapolate=True."
+        f"{' and more' if len(gaps) > GAPS_SHOWN else ''}. {advice}"
     )
 
 
