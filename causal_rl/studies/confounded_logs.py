@@ -1,7 +1,9 @@
 """Values from logs against exact ones: under a hidden confounder, on random models, and at a long horizon."""
 
+import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,14 @@ from causal_rl.offline.evaluation.drawing import plot_sensitivity
 from causal_rl.offline.evaluation.values import value_from_logs
 from causal_rl.plots import Figure
 from causal_rl.studies.intervals import over_seeds
-from causal_rl.studies.logged_tasks import DOCTOR, WARD_STRENGTH, random_task, ward, weighted_importance_sampling
+from causal_rl.studies.logged_tasks import (
+    DOCTOR,
+    WARD_STRENGTH,
+    other_tasks,
+    random_task,
+    ward,
+    weighted_importance_sampling,
+)
 from causal_rl.studies.runner import Config, Row, Study
 
 STRENGTHS = (1, 1.25, 1.5, WARD_STRENGTH, 3, 5, math.inf)
@@ -24,7 +33,7 @@ HORIZON = 20
 
 @dataclass(frozen=True, kw_only=True)
 class LogsConfig(Config):
-    methods: tuple[str, ...] = ("confounding", "coverage", "horizon")
+    methods: tuple[str, ...] = ("confounding", "coverage", "horizon", "others")
     seeds: int = 500
     few_seeds: int = 100
     episodes: int = 1000
@@ -36,7 +45,7 @@ class LogsConfig(Config):
 
 
 def run(config: LogsConfig, method: str, seed: int) -> list[Row]:
-    parts = {"confounding": _confounding, "coverage": _coverage, "horizon": _horizon}
+    parts = {"confounding": _confounding, "coverage": _coverage, "horizon": _horizon, "others": _others}
     return parts[method](config.episodes, seed)
 
 
@@ -78,10 +87,24 @@ def _horizon(episodes: int, seed: int) -> list[Row]:
     return rows
 
 
+def _others(episodes: int, seed: int) -> list[Row]:
+    rows = []
+    for case, (model, logging, target), exact in _solved_others():
+        logs = rollout(model, logging, episodes=episodes, horizon=model.horizon or 10, seed=seed, engine="numpy")
+        rows.append(_scored(case, value_from_logs(logs.to_frame(hidden=False), target, graph=model, seed=seed), exact))
+    return rows
+
+
+@functools.cache
+def _solved_others() -> list[tuple[str, Any, float]]:
+    """A continuous model's value is simulated, with an error under a twentieth of an estimate's."""
+    return [(case, task, value(task[0], task[2], episodes=2**19).mean) for case, task in other_tasks().items()]
+
+
 def _scored(case: str, found: Estimate, exact: float) -> Row:
     low, high = found.interval
     row = {"case": case, "estimate": found.mean, "interval_low": low, "interval_high": high, "exact": exact}
-    return row | {"covers": low <= exact <= high}
+    return row | {"covers": low <= exact <= high, "width": high - low}
 
 
 def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -89,8 +112,8 @@ def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
     for method, part in results.groupby("method", sort=False):
         if method == "confounding":
             found[method] = over_seeds(part, ["case"], ["exact", "estimate", "low", "high", "covers"])
-        elif method == "coverage":
-            found[method] = over_seeds(part, ["case"], ["covers"])
+        elif method in ("coverage", "others"):
+            found[method] = over_seeds(part, ["case"], ["covers", "width"])
         else:
             squares = part[["estimate", "sampled"]].sub(part["exact"], axis=0) ** 2
             errors = np.sqrt(squares.groupby(part["case"]).mean()).set_axis(["rmse", "rmse_sampled"], axis=1)

@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Discrete
 
 import causal_rl as crl
-from causal_rl.cli import evaluation, main  # noqa: F401
+from causal_rl.cli import main
 from causal_rl.studies.confounded_logs import STUDY, LogsConfig
 from causal_rl.studies.logged_tasks import DOCTOR, ward
 from causal_rl.studies.runner import run_study
@@ -70,6 +70,8 @@ def test_minari_keeps_the_last_observation_and_tells_time_outs_from_ends(tmp_pat
 
 
 def test_the_study(tmp_path):
-    found = run_study(STUDY, tmp_path, LogsConfig(seeds=1))["confounding"]
+    found = run_study(STUDY, tmp_path, LogsConfig(methods=("confounding", "coverage", "horizon"), seeds=1))[
+        "confounding"
+    ]
     covers = found[found.measure == "covers"].set_index("case")["mean"]
     assert covers[["naive", "bounds at 2"]].tolist() == [0, 1] and (tmp_path / "bounds.png").exists()

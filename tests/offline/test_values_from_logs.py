@@ -141,6 +141,9 @@ def test_hidden_state_is_not_taken_for_markov():
     assert abs(crl.value_from_logs(logs, 1, actions="a", horizon=3).mean - exact) > 5 * found.stderr
     with pytest.raises(NotIdentifiable, match="steps past"):
         crl.value_from_logs(logs, 1, graph=model, horizon=6)
+    peeking = logged(model, crl.Bernoulli(lambda kind: 0.9 if kind else 0.2), 1000).drop(columns=["kind", "next_kind"])
+    with pytest.raises(NotIdentifiable, match=r"`a` of the step before.*hidden `kind`"):
+        crl.value_from_logs(peeking, 1, graph=model)
 
 
 def test_a_table_with_text_a_lasting_covariate_and_two_stages_that_differ():

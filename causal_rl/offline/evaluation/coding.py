@@ -30,7 +30,8 @@ class Coded:
         """``next_x`` is coded as ``x`` is."""
         import pandas as pd
 
-        columns, labels = {}, {}
+        columns: Columns = {}
+        labels: dict[str, tuple[Any, ...]] = {}
         for name in table:
             if name in columns:
                 continue

@@ -149,7 +149,7 @@ class Episodewise:
     def _followed(self) -> tuple[int, Side]:
         """How many steps the weights can carry, and the overlap over those."""
         objective, weights, going = self.objective, np.ones(self.episodes), np.ones(self.episodes, bool)
-        followed, steps, gaps = 0.0, 0, []
+        followed, steps, gaps = 0.0, 0, list[tuple[Columns, np.ndarray]]()
         for step, decision in enumerate([*self.decisions, None]):
             mass = objective.discount**step * weights * going / self.episodes
             after = weights.copy()

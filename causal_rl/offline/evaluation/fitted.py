@@ -75,7 +75,7 @@ class Fitted:
             self.moves[span] += self.objective.discount * weighted @ ahead.features
             self.missing[span] += self.objective.discount * weighted @ ahead.missing
             self.rewards[span] += weighted @ columns["reward"][rows]
-        self.start = sum(outlook.features.sum(axis=0) for _, outlook in self.starts()) / logs.episodes
+        self.start = np.sum([outlook.features.sum(axis=0) for _, outlook in self.starts()], axis=0) / logs.episodes
 
     def side(self, sign: int, strength: float) -> Side:
         """With no confounder. `TiltedFit` takes other strengths."""

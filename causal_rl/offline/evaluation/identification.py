@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causal_rl.engine.columns import take
 from causal_rl.offline.evaluation.coding import Coded
 from causal_rl.offline.logs import OUTCOMES, Roles
 from causal_rl.offline.paths import ancestry, open_path, path_text
@@ -57,6 +58,19 @@ def find_adjustment(roles: Roles, coded: Coded, reads: Collection[str]) -> Adjus
         if not found[-1].back_door:
             return found[-1]
     return found[0]
+
+
+def earlier_driver(coded: Coded, steps: np.ndarray, actions: Collection[str], context: Collection[str]) -> str | None:
+    """A column of the step before on which the action depends, even given a discrete ``context``."""
+    rows = np.flatnonzero(steps)
+    if not len(rows) or any(map(coded.is_continuous, (*actions, *context))):
+        return None
+    now = take({name: coded.columns[name] for name in (*actions, *context)} | {"(step)": steps}, rows)
+    for name in (*actions, *context, "reward"):
+        lagged = Coded(now | {"(before)": coded.columns[name][rows - 1]}, {})
+        if _moves_actions(lagged, "(before)", actions, ["(step)", *context]):
+            return name
+    return None
 
 
 def _closure(roles: Roles, reads: Collection[str], through_actions: bool) -> set[str]:

@@ -42,7 +42,10 @@ ROWS_COMPARED = 1000
 
 @dataclass(frozen=True, eq=False)
 class LoggedQuestion:
-    """``coded`` has a row for each of ``logs``, and ``start`` one for each episode, with any ``do`` applied."""
+    """``coded`` has a row for each of ``logs``, and ``start`` one for each episode, with any ``do`` applied.
+
+    ``forced`` names what that sets, and ``unlogged`` what is settled before the action and has no column.
+    """
 
     logs: Transitions
     coded: Coded
@@ -51,6 +54,7 @@ class LoggedQuestion:
     adjustment: Adjustment
     objective: Objective
     forced: tuple[str, ...]
+    unlogged: tuple[str, ...]
     seed: int
 
     @cached_property
@@ -110,7 +114,7 @@ def ask(
     coded = Coded.of(transitions.table.drop(columns=["reward", "terminated"], errors="ignore"))
     coded.columns.update(reward=numbers(transitions.table, "reward"), terminated=transitions.terminated.astype(int))
     discount = as_discount((model.discount if model else 1.0) if discount is None else discount)
-    horizon = (model and model.horizon) if horizon is None else as_count(horizon, "horizon", 1)
+    horizon = (model.horizon if model else None) if horizon is None else as_count(horizon, "horizon", 1)
     objective = Objective.of(transitions, coded.columns["reward"], discount, horizon, reward_range, return_range)
     chooser = Chooser(policy, coded, roles.actions, _observed(roles, model, logged), roles.graph, model, seed)
     _check_reads(chooser, roles, coded, [*logged, *helpers, step])
@@ -124,7 +128,8 @@ def ask(
     start = take({name: coded.columns[name] for name in adjustment.context}, transitions.step == 0)
     forced = _forced(do, roles, coded, model)
     start |= {name: np.full(transitions.episodes, value) for name, value in forced.items()}
-    return LoggedQuestion(transitions, coded, start, chooser, adjustment, objective, tuple(forced), seed)
+    unlogged = tuple(name for name in (*roles.state, *roles.before) if name not in table)
+    return LoggedQuestion(transitions, coded, start, chooser, adjustment, objective, tuple(forced), unlogged, seed)
 
 
 def _variables(graph: "nx.DiGraph") -> list[str]:

@@ -34,7 +34,7 @@ class Treatments(Episodewise):
         )
         if len(table) < 2:
             raise QueryError("The table has one row, which gives no interval. Log more.")
-        outcomes, rows, decisions = numbers(table, outcome), np.arange(len(table)), []
+        outcomes, rows, decisions = numbers(table, outcome), np.arange(len(table)), list[Decision]()
         self.coded = coded = Coded.of(table.drop(columns=outcome))
         for treatment, context in self.adjustment.items():
             last = len(decisions) == len(rules) - 1

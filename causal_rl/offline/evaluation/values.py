@@ -8,6 +8,7 @@ from causal_rl.offline.estimation.estimates import MOST_UNSUPPORTED
 from causal_rl.offline.estimation.results import Estimate, Overlap
 from causal_rl.offline.evaluation.episodewise import Episodewise
 from causal_rl.offline.evaluation.fitted import Fitted
+from causal_rl.offline.evaluation.identification import earlier_driver
 from causal_rl.offline.evaluation.objectives import Objective, Range
 from causal_rl.offline.evaluation.questions import LoggedQuestion, Names, ask
 from causal_rl.offline.evaluation.sides import Method, normal_reach
@@ -66,11 +67,7 @@ def value_from_logs(
         return_range=return_range,
         seed=seed,
     )
-    if path := question.adjustment.back_door:
-        raise NotIdentifiable(
-            f"The action is confounded: the path {path} is open, and no logged column closes it. "
-            "Log a variable on that path, or use `bounds`."
-        )
+    _require_no_confounding(question)
     estimator = _estimator(question, method)
     low = estimator.side(1, 1)
     overlap = low.overlap(question.coded)
@@ -95,6 +92,22 @@ def value_from_logs(
         identification="sequential back-door",
         confidence=confidence,
     )
+
+
+def _require_no_confounding(question: LoggedQuestion) -> None:
+    """A confounder that lasts leaves a trace in the logs, even if the graph does not show it."""
+    adjustment, actions = question.adjustment, question.chooser.actions
+    if adjustment.back_door:
+        raise NotIdentifiable(
+            f"The action is confounded: the path {adjustment.back_door} is open, and no logged column closes it. "
+            "Log a variable on that path, or use `bounds`."
+        )
+    if adjustment.hidden and (name := earlier_driver(question.coded, question.logs.step, actions, adjustment.context)):
+        raise NotIdentifiable(
+            f"In the logs, {listing(actions)} depends on `{name}` of the step before, which the graph rules out. "
+            f"So the logging policy read something more, such as the hidden {listing(adjustment.hidden)}. "
+            "Log what it read as state, or use `bounds`."
+        )
 
 
 def _estimator(question: LoggedQuestion, method: MethodName) -> Method:
@@ -125,10 +138,11 @@ def _lack_of_overlap(overlap: Overlap, limit: float) -> str:
 
 
 def _assumptions(question: LoggedQuestion, overlap: Overlap) -> tuple[str, ...]:
-    context = listing(question.adjustment.context) or "nothing"
+    beyond = f" beyond {listing(question.adjustment.context)}" if question.adjustment.context else ""
+    unread = f", such as {listing(question.unlogged)}" if question.unlogged else ""
     found = [
         question.objective.describe(),
-        f"Given {context}, the logging policy read nothing that bears on what follows.",
+        f"The logging policy read no cause of what follows{beyond}{unread}.",
         *question.assumptions,
     ]
     return (*found, *[question.objective.describe_range()] * bool(overlap.unsupported_share))
