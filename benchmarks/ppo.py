@@ -76,6 +76,7 @@ def theirs(envs, settings, encoder):
         "features_extractor_kwargs": {"name": encoder, "space": envs.single_observation_space},
         "net_arch": [],
         "normalize_images": False,
+        "ortho_init": False,
         "optimizer_kwargs": {"eps": settings.adam_epsilon},
     }
     model = sb3.PPO(

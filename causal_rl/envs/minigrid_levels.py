@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -117,7 +118,8 @@ def stock_minigrid(source: Source) -> gymnasium.Env:
     return TransformObservation(env, lambda observation: observation["image"], _view_space(env.unwrapped))
 
 
-def _make(source: Source) -> gymnasium.Env:
+def _make(source: Source) -> Any:
+    """A `MiniGridEnv`, perhaps in wrappers."""
     if isinstance(source, str) and source in ROOMS:
         return MultiRoomEnv(*ROOMS[source], LARGEST_ROOM)
     if isinstance(source, str) and source not in gymnasium.registry:

@@ -45,7 +45,7 @@ class LevelReplay(VectorWrapper):
 
     def _start(self, chosen: np.ndarray, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self.levels = self.levels.copy()
-        self.levels[chosen] = self.sampler.sample_many(np.count_nonzero(chosen))
+        self.levels[chosen] = self.sampler.sample_many(int(np.count_nonzero(chosen)))
         return start_levels(self.env, self.levels, chosen, options)
 
     def _picked(self, observations: Any, chosen: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ def start_levels(
 ) -> tuple[Any, dict[str, Any]]:
     """Reset the ``chosen`` copies to their ``levels``. An environment that reports its level is held to it."""
     options = options if chosen.all() else (options or {}) | {"reset_mask": chosen}
-    observations, info = env.reset(seed=levels.tolist(), options=options or None)  # type: ignore[arg-type]
+    observations, info = env.reset(seed=levels.tolist(), options=options or None)
     if "level_seed" in info and (ignored := chosen & (info["level_seed"] != levels)).any():
         raise ModelError(
             f"The environment was asked for level {levels[ignored][0]} and started {info['level_seed'][ignored][0]}. "

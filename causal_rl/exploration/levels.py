@@ -1,7 +1,7 @@
 """Chooses the level that an agent trains on next. It knows nothing of the trainer, or of what a level is."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from random import Random
 from typing import Any, Literal
@@ -51,10 +51,10 @@ class LevelSampler:
 
     def __init__(
         self,
-        levels: Iterable[int],
+        levels: Collection[int],
         strategy: Strategy = "target_then_execute",
         *,
-        held_out: Iterable[int] = (),
+        held_out: Collection[int] = (),
         temperature: float | None = None,
         staleness: float | None = None,
         exploration: float | None = None,
@@ -159,7 +159,7 @@ class LevelSampler:
         explore = uniform if self.strategy == "plr_epsilon" else self._by_disagreement.probabilities()
         return (1 - exploration) * replay + exploration * explore
 
-    def require_unseen(self, held_out: Iterable[int]) -> None:
+    def require_unseen(self, held_out: Collection[int]) -> None:
         """Refuse test levels that are also trained on."""
         shared = np.intersect1d(self.levels, as_levels(held_out, "held_out"), assume_unique=True)
         if len(shared):
@@ -202,9 +202,9 @@ class LevelSampler:
         return places
 
 
-def as_levels(levels: Iterable[int], name: str) -> np.ndarray:
+def as_levels(levels: Collection[int], name: str) -> np.ndarray:
     """``levels`` as an array of distinct whole numbers, none negative."""
-    if not hasattr(levels, "__len__"):
+    if not isinstance(levels, Collection):
         raise QueryError(f"{name} must be a range or a list of levels, such as range(200), not {levels!r}.")
     if len(levels) > MOST_LEVELS:
         raise QueryError(f"{name} has {len(levels):,} levels, and the most is {MOST_LEVELS:,}. Give fewer.")

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 from causal_rl.errors import QueryError, suggestion
 
 Config = TypeVar("Config")
-WORDS = {bool: {"true": True, "false": False}, NoneType: {"none": None, "null": None}}
+TRUTHS = {"true": True, "false": False}
 KINDS = {bool: "true or false", NoneType: "none", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -60,13 +60,13 @@ def _read(text: str, kind: Any) -> Any:
         kinds = parts[:1] * len(texts) if parts[-1] is Ellipsis else parts
         return tuple(_read(*pair) for pair in zip(texts, kinds, strict=True))
     if origin in (Union, UnionType):
-        if NoneType in parts and text.lower() in WORDS[NoneType]:
+        if NoneType in parts and text.lower() in ("none", "null"):
             return None
         return _read(text, float if float in parts else parts[0])
     if origin is Literal:
         return {str(choice): choice for choice in parts}[text]
     if kind is bool:
-        return WORDS[bool][text.lower()]
+        return TRUTHS[text.lower()]
     if kind is int and Decimal(text) % 1 == 0:
         return int(Decimal(text))
     if kind is str or (kind is float and Decimal(text).is_finite()):

@@ -19,8 +19,7 @@ from causal_rl.scm.domains import as_count
 from causal_rl.storage import write_whole
 
 FORMAT = 1
-LIBRARIES = ("causal-rl", "gymnasium", "numba", "numpy", "pandas", "pyro-ppl", "scipy", "torch")
-LIBRARIES += ("envpool", "minigrid")
+LIBRARIES = ("causal-rl", "envpool", "gymnasium", "minigrid", "numba", "numpy", "pandas", "pyro-ppl", "scipy", "torch")
 
 Row = dict[str, Any]
 

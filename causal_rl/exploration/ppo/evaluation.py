@@ -18,8 +18,8 @@ def level_returns(network: ActorCritic, envs: VectorEnv, levels: np.ndarray, ran
         while len(levels):
             if ended.any():
                 # A copy with no level left to play marks time on the last one, and is not counted.
-                playing[ended] = started + np.arange(np.count_nonzero(ended))
-                started += np.count_nonzero(ended)
+                playing[ended] = started + np.arange(ended.sum())
+                started += int(ended.sum())
                 observations, _ = start_levels(envs, levels.take(playing, mode="clip"), ended)
             if not (counted := playing < len(levels)).any():
                 break
@@ -27,5 +27,5 @@ def level_returns(network: ActorCritic, envs: VectorEnv, levels: np.ndarray, ran
             observations, rewards, terminated, truncated, _ = envs.step(actions)
             returns[playing[counted]] += rewards[counted]
             ended = terminated | truncated
-            advance(np.count_nonzero(ended & counted))
+            advance(int((ended & counted).sum()))
     return returns

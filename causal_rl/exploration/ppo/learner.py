@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -136,7 +136,7 @@ class PPO:
         } | losses
 
     def evaluate(
-        self, envs: VectorEnv, levels: Iterable[int], *, held_out: bool = True, seed: int | None = None
+        self, envs: VectorEnv, levels: Collection[int], *, held_out: bool = True, seed: int | None = None
     ) -> np.ndarray:
         """The return of one episode on each of ``levels``, with actions drawn from the policy.
 

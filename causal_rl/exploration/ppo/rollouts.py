@@ -34,10 +34,10 @@ class Player:
     """Carries episodes on from one rollout to the next."""
 
     def __init__(self, envs: LevelReplay, steps: int) -> None:
-        self.envs, space = envs, envs.observation_space
-        _require_memory(steps * int(np.prod(space.shape)) * space.dtype.itemsize)
-        self._seen = np.empty((steps, *space.shape), space.dtype)
+        self.envs = envs
         self.observations: np.ndarray = envs.reset()[0]
+        _require_memory(steps * self.observations.nbytes)
+        self._seen = np.empty((steps, *self.observations.shape), self.observations.dtype)
         self._earned, self._ages = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
         self._past_actions = np.zeros((0, envs.num_envs), np.int64)
 

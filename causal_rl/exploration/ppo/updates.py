@@ -65,7 +65,8 @@ def improve(
             optimiser.zero_grad()
             for some in rows.split(chunk):
                 part = Batch(*(column.index_select(0, some) for column in batch))
-                terms = loss_terms(*network(part.observations), part, settings.clip) / len(rows)
+                log_probabilities, values = network(part.observations)
+                terms = loss_terms(log_probabilities, values, part, settings.clip) / len(rows)
                 (weights @ terms).backward()
                 totals += terms.detach()
             norm = torch.nn.utils.clip_grad_norm_(parameters, settings.gradient_norm, foreach=True)
