@@ -74,8 +74,8 @@ class NoisyConfig(ConvergenceConfig):
 
     methods: tuple[str, ...] = (*PLANNERS, "model_free", *BASELINES[1:])
     cases: tuple[str, ...] = tuple(CASES)
-    model_free_seeds: int = 3
-    large_lake_seeds: int = 8
+    model_free_seeds: int = 1
+    large_lake_seeds: int = 3
 
     def runs(self) -> list[tuple[str, int]]:
         runs, last = super().runs(), self.first_seed + self.model_free_seeds
