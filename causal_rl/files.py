@@ -84,8 +84,9 @@ class Table:
         text = cells.astype("string[pyarrow]").str.lower()
         filled = ~text.isin(_NO_LABEL)
         if 2 * text.str.fullmatch(_NUMBER_LIKE).sum() < filled.sum():
-            self._require_one_spelling(cells[filled])
-            return cells.where(filled)
+            labels = cells.str.normalize("NFC").where(filled)
+            self._require_one_spelling(labels)
+            return labels
         values = self.numbers(place, "Correct it or, if the column holds labels, start each with a letter.")
         whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
         return type(cells)(values.astype(int) if whole else values, name=cells.name)
