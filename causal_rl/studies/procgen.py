@@ -36,10 +36,10 @@ def run(config: ProcGenConfig, method: str, seed: int, folder: Path | None = Non
 QUICK = ProcGenConfig(
     seeds=1,
     games=("starpilot",),
-    steps=384,
-    copies=8,
-    train_levels=8,
-    held_out_levels=4,
+    steps=192,
+    copies=4,
+    train_levels=4,
+    held_out_levels=2,
     evaluations=3,
     ppo=Settings(rollout_steps=16, minibatches=2, epochs=1),
 )
