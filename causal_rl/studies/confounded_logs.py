@@ -97,7 +97,7 @@ def _others(episodes: int, seed: int) -> list[Row]:
 
 @functools.cache
 def _solved_others() -> list[tuple[str, Any, float]]:
-    """A continuous model's value is simulated, with an error under a twentieth of an estimate's."""
+    """A continuous model's value is simulated, from 500 times the episodes that an estimate has."""
     return [(case, task, value(task[0], task[2], episodes=2**19).mean) for case, task in other_tasks().items()]
 
 
