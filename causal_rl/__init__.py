@@ -40,6 +40,7 @@ from causal_rl.offline.estimation.estimates import estimate
 from causal_rl.offline.estimation.results import Estimate
 from causal_rl.offline.evaluation.bounds import bounds
 from causal_rl.offline.evaluation.values import value_from_logs
+from causal_rl.offline.learning.checking import check_graph
 from causal_rl.offline.learning.fitting import fit
 from causal_rl.offline.learning.structure import discover_graph
 from causal_rl.scm.distributions import Bernoulli, Binomial, Categorical, Normal, Poisson, Uniform
@@ -87,6 +88,7 @@ __all__ = [
     "Value",
     "bounds",
     "causal_error",
+    "check_graph",
     "counterfactual",
     "discover_graph",
     "discover_mask",

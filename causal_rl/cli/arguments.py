@@ -32,21 +32,18 @@ def load_model(source: str, params: Iterable[str] = ()) -> crl.CausalMDP:
     return found.with_params({name: value for name, value, _ in _clauses(params, "--param", timed=False)})
 
 
-def load_environment(source: str) -> crl.CausalMDP | gymnasium.Env:
-    """What `load_model` takes, an environment as ``file.py:name``, or a Gymnasium id."""
-    if not _file_and_name(source) and source.replace("-", "_") not in envs.MODELS:
-        try:
-            return gymnasium.make(source)
-        except gymnasium.error.Error as error:
-            raise ModelError(f"`{source}` is no ready model, and Gymnasium cannot make it: {error}") from None
+def load_environment(source: str) -> crl.CausalMDP | gymnasium.Env | str:
+    """What `load_model` takes, an environment as ``file.py:name``, or a Gymnasium id, which is left as it is."""
+    if not file_and_name(source) and source.replace("-", "_") not in envs.MODELS:
+        return source
     if not isinstance(found := _made(source), crl.CausalMDP | gymnasium.Env):
         raise ModelError(f"`{source}` is not an environment or a CausalMDP, and does not make one without arguments.")
     return found
 
 
 def _made(source: str) -> Any:
-    if split := _file_and_name(source):
-        found = _named(*split)
+    if split := file_and_name(source):
+        found = named_in_file(*split)
     elif (name := source.replace("-", "_")) in envs.MODELS:
         found = envs.MODELS[name]
     else:
@@ -58,15 +55,15 @@ def _made(source: str) -> Any:
 
 
 def load_policy(text: str, source: str, model: crl.CausalMDP, optimal: Callable[[], Any]) -> Any:
-    if split := _file_and_name(text):
-        return _named(*split)
+    if split := file_and_name(text):
+        return named_in_file(*split)
     if "=" in text:
         return {name: value for name, value, _ in _clauses([text], "--policy", timed=False)}
-    if (constant := _number(text)) is not None:
+    if (constant := read_number(text)) is not None:
         return constant
     beside = (
         {name: item for name, item in _run(split[0]).items() if name[0] != "_"}
-        if (split := _file_and_name(source))
+        if (split := file_and_name(source))
         else {}
     )
     known = envs.POLICIES | beside
@@ -89,10 +86,10 @@ def evidence(texts: Iterable[str]) -> list[crl.Given]:
 def goal(texts: Iterable[str], source: str) -> Any:
     """Values and comparisons, all of which must hold, or the name of a predicate."""
     texts = list(texts)
-    if len(texts) == 1 and (split := _file_and_name(texts[0])):
-        return _named(*split)
-    if len(texts) == 1 and texts[0].isidentifier() and (split := _file_and_name(source)):
-        return _named(split[0], texts[0])
+    if len(texts) == 1 and (split := file_and_name(texts[0])):
+        return named_in_file(*split)
+    if len(texts) == 1 and texts[0].isidentifier() and (split := file_and_name(source)):
+        return named_in_file(split[0], texts[0])
     wanted: dict[str, Any] = {}
     for name, value, _ in _clauses(texts, "--to", timed=False):
         if name in wanted and not all(isinstance(item, crl.Mechanism) for item in (value, wanted[name])):
@@ -119,7 +116,7 @@ def _uniformly_random(model: crl.CausalMDP) -> dict[str, Any]:
     return policy
 
 
-def _file_and_name(text: str) -> tuple[str, str] | None:
+def file_and_name(text: str) -> tuple[str, str] | None:
     match = re.fullmatch(r"(.*\.py)(?::(.*))?", text)
     return match and (match[1], match[2] or "")
 
@@ -140,7 +137,7 @@ def _run(file: str) -> dict[str, Any]:
         ) from error
 
 
-def _named(file: str, name: str) -> Any:
+def named_in_file(file: str, name: str) -> Any:
     scope = _run(file)
     models = [key for key, item in scope.items() if isinstance(item, crl.CausalMDP)]
     if not name and len(models) != 1:
@@ -157,7 +154,7 @@ def _clauses(texts: Iterable[str], option: str, timed: bool = True) -> Iterable[
     for clause in (part for text in texts for part in text.split(",")):
         match = _CLAUSE.fullmatch(clause)
         compares = match and match["relation"] in _RELATIONS
-        value: Any = _number(match["value"]) if match else None
+        value: Any = read_number(match["value"]) if match else None
         if (
             not match
             or value is None
@@ -183,7 +180,7 @@ def _timing(text: str, option: str) -> int | range | Always:
     return range(int(match[1]), int(match[2])) if match[2] else int(match[1])
 
 
-def _number(text: str) -> float | None:
+def read_number(text: str) -> float | None:
     text = {"true": "1", "false": "0"}.get(text.lower(), text)
     try:
         return int(text) if re.fullmatch(r"[+-]?\d+", text) else float(text)

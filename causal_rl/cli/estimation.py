@@ -1,17 +1,15 @@
 """The ``estimate`` subcommand."""
 
-import json
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from causal_rl.cli.arguments import _file_and_name, _named, _number
 from causal_rl.cli.commands import Json, app
-from causal_rl.cli.output import print_json, print_table
-from causal_rl.errors import FileError, QueryError, listing
+from causal_rl.cli.output import json_rows, print_json, print_table
+from causal_rl.cli.plans import graph_text, read_plan
+from causal_rl.errors import FileError, listing
 from causal_rl.files import MOST_BYTES, open_table
 from causal_rl.offline.estimation import estimates
 from causal_rl.offline.tables import checked_graph
@@ -64,14 +62,14 @@ def estimate(
     seed
         For the models and the refuters (default 0).
     """
-    causes = checked_graph(_graph_text(graph))
+    causes = checked_graph(graph_text(graph))
     table = _read(file, list(causes), outcome)
     result = estimates.estimate(
         table,
         graph=causes,
-        do=_plan(do, "--do", table),
+        do=read_plan(do, "--do", table),
         outcome=outcome,
-        versus=_plan(versus, "--versus", table) if versus else None,
+        versus=read_plan(versus, "--versus", table) if versus else None,
         method=method,
         confidence=confidence,
         most_unsupported=most_unsupported,
@@ -83,11 +81,11 @@ def estimate(
     gaps = result.overlap.unsupported
     if as_json:
         print_json(
-            **_records(result.to_frame())[0],
+            **json_rows(result.to_frame())[0],
             adjustment=result.adjustment,
             assumptions=result.assumptions,
-            overlap=vars(result.overlap) | {"unsupported": _records(gaps)},
-            refutations=None if refutations is None else _records(refutations),
+            overlap=vars(result.overlap) | {"unsupported": json_rows(gaps)},
+            refutations=None if refutations is None else json_rows(refutations),
         )
         return
     print(result.summary())
@@ -95,19 +93,6 @@ def estimate(
         if rows is not None and len(rows):
             print(f"\n{title}:")
             print_table(rows)
-
-
-def _records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
-    """Rows for JSON, with null for NaN."""
-    return json.loads(frame.to_json(orient="records", double_precision=15, default_handler=str))
-
-
-def _graph_text(text: str) -> str:
-    if "->" in text or "→" in text:
-        return text
-    if not Path(text).is_file():
-        raise FileError(f'--graph `{text}` has no arrow and is no file. Write it in quotes, as "W -> X; W, X -> Y".')
-    return Path(text).read_text(encoding="utf-8-sig", errors="replace")
 
 
 def _read(file: Path, nodes: Collection[str], outcome: str) -> "pd.DataFrame":
@@ -127,18 +112,3 @@ def _read(file: Path, nodes: Collection[str], outcome: str) -> "pd.DataFrame":
 
     table = pd.concat([column(place, name) for place, name in enumerate(stored.header)], axis=1)
     return table if stored.lines is None else table.set_axis(pd.Index(stored.lines, name="line"))
-
-
-def _plan(clauses: Iterable[str], option: str, table: "pd.DataFrame") -> dict[str, Any]:
-    """Commas part several clauses, as they do for other commands. A value is a label if its column has that label."""
-    plan: dict[str, Any] = {}
-    for clause in (part for text in clauses for part in re.split(r",(?=[^,=]+=)", text)):
-        name, _, text = map(str.strip, clause.partition("="))
-        if not name or not text or name in plan:
-            raise QueryError(f"{option} cannot read `{clause}`. Write column=value or column=file.py:name, once each.")
-        if rule := _file_and_name(text):
-            plan[name] = _named(*rule)
-        else:
-            is_label = name in table.columns and text in table[name].to_numpy(object)
-            plan[name] = text if is_label or _number(text) is None else _number(text)
-    return plan

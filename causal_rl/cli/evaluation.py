@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 import causal_rl as crl
-from causal_rl.cli.arguments import _file_and_name, _named, _number, load_model, load_policy
+from causal_rl.cli.arguments import file_and_name, load_model, load_policy, named_in_file, read_number
 from causal_rl.cli.commands import Json, app
-from causal_rl.cli.estimation import _graph_text, _plan, _records
-from causal_rl.cli.output import check_output, print_json, print_table, save
+from causal_rl.cli.output import check_output, json_rows, print_json, print_table, save
+from causal_rl.cli.plans import graph_text, read_plan
 from causal_rl.errors import QueryError
 from causal_rl.offline.evaluation.bounds import bounds
 from causal_rl.offline.evaluation.reading import read_logs
@@ -89,7 +89,7 @@ def evaluate(
     if out and strength is None:
         raise QueryError("--out saves bounds at several strengths. Add --strength.")
     declared = load_model(model) if model else None
-    causes = declared.graph if declared else checked_graph(_graph_text(graph)) if graph else None
+    causes = declared.graph if declared else checked_graph(graph_text(graph)) if graph else None
     names = [*(causes or ()), *actions, *state, *(f"next_{name}" for name in state), *filter(None, (episode, step))]
     table = read_logs(logs, names, only=bool(causes or state))
     vector = [name for name in table.columns if name.startswith(("action[", "action."))]
@@ -104,7 +104,7 @@ def evaluate(
         "state": state or None,
         "episode": episode,
         "step": step,
-        "do": _plan(do, "--do", table) or None,
+        "do": read_plan(do, "--do", table) or None,
         "discount": discount,
         "horizon": horizon,
         "confidence": confidence,
@@ -122,20 +122,20 @@ def evaluate(
 
 def _policy(text: str, table: "pd.DataFrame") -> Any:
     """With no model, a word is one of the action's labels."""
-    if source := _file_and_name(text):
-        return _named(*source)
+    if source := file_and_name(text):
+        return named_in_file(*source)
     if "=" in text:
-        return _plan([text], "--policy", table)
-    return text if _number(text) is None else _number(text)
+        return read_plan([text], "--policy", table)
+    return text if read_number(text) is None else read_number(text)
 
 
 def _show(result: Any, gaps: "pd.DataFrame | None", as_json: bool) -> None:
     if as_json:
         print_json(
-            **_records(result.to_frame())[0],
+            **json_rows(result.to_frame())[0],
             adjustment=result.adjustment,
             assumptions=result.assumptions,
-            unsupported=None if gaps is None else _records(gaps),
+            unsupported=None if gaps is None else json_rows(gaps),
         )
         return
     print(result.summary())

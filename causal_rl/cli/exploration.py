@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import causal_rl as crl
-from causal_rl import envs
-from causal_rl.cli.arguments import load_model
+from causal_rl.cli.arguments import load_environment
 from causal_rl.cli.commands import Json, app
 from causal_rl.cli.output import print_json, print_table
 from causal_rl.errors import CausalRLError, QueryError
@@ -55,8 +54,7 @@ def explore(
     out
         A folder to save the result and its plots in.
     """
-    source = load_model(env) if ".py" in env or env.replace("-", "_") in envs.MODELS else env
-    environment, chosen = as_environment(source), dict(map(_setting, settings))
+    environment, chosen = as_environment(load_environment(env)), dict(map(_setting, settings))
     if out:
         out.mkdir(parents=True, exist_ok=True)
     chosen |= {"steps": steps, "strategy": strategy, "discount": discount, "time_limit": time_limit, "seed": seed}

@@ -21,6 +21,11 @@ def print_json(**fields: Any) -> None:
     print(json.dumps(fields))
 
 
+def json_rows(frame: Any) -> list[dict[str, Any]]:
+    """Rows for JSON, with null for NaN."""
+    return json.loads(frame.to_json(orient="records", double_precision=15, default_handler=str))
+
+
 def print_table(frame: Any, more: str = "") -> None:
     print(frame.head(ROWS_SHOWN).to_string(index=False))
     if len(frame) > ROWS_SHOWN:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import gymnasium
 import numpy as np
 
-from causal_rl.bridges.environment import to_gymnasium
 from causal_rl.bridges.features import environment_features
 from causal_rl.engine.noise import as_seed
 from causal_rl.errors import ModelError, QueryError, require_choice
+from causal_rl.exploration.observations import as_environment
 from causal_rl.imitation.demonstrations import Demonstrations
 from causal_rl.imitation.policies import View
 from causal_rl.imitation.results import DiscoveryInterrupted, MaskDiscovery, Method
@@ -44,7 +44,7 @@ def discover_mask(
     """
     began, episodes, number = time.perf_counter(), as_count(episodes, "episodes"), as_seed(seed) % 2**63
     _check(demonstrations, method, start, expert)
-    env = _environment(env)
+    env = as_environment(env)
     view = View.of(env.observation_space, environment_features(env)[0], demonstrations)
     arena = Arena(env, view, np.random.default_rng(number), expert)
     if not isinstance(start, str) or start == "demonstrated":
@@ -69,16 +69,6 @@ def discover_mask(
             raise
         except Exception as error:
             raise DiscoveryInterrupted(error, inquiry.result()) from error
-
-
-def _environment(env: Any) -> gymnasium.Env:
-    if isinstance(env, str):
-        return gymnasium.make(env)
-    if isinstance(env, CausalMDP):
-        return to_gymnasium(env)
-    if not isinstance(env, gymnasium.Env):
-        raise ModelError(f"`env` must be one Gymnasium environment, its id or a CausalMDP, not {env!r}.")
-    return env
 
 
 def _check(demonstrations: Any, method: str, start: Any, expert: Any) -> None:
