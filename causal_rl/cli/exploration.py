@@ -54,7 +54,8 @@ def explore(
     out
         A folder to save the result and its plots in.
     """
-    environment, chosen = as_environment(load_environment(env)), dict(map(_setting, settings))
+    source = load_environment(env)
+    environment, chosen = as_environment(source), dict(map(_setting, settings))
     if out:
         out.mkdir(parents=True, exist_ok=True)
     chosen |= {"steps": steps, "strategy": strategy, "discount": discount, "time_limit": time_limit, "seed": seed}

@@ -42,6 +42,7 @@ class CarConfig(Config):
     )
     regimes: tuple[tuple[str, int, bool], ...] = (
         ("mountain-car", 300, False),
+        ("mountain-car", 300, True),
         ("mountain-car", 5000, True),
         ("mountain-car-swing", 300, False),
         ("mountain-car-swing", 5000, True),
