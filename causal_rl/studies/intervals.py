@@ -20,7 +20,7 @@ def over_seeds(results: pd.DataFrame, by: Sequence[str], measures: Sequence[str]
 
 
 def interval(values: np.ndarray) -> tuple[float, float, float]:
-    """The mean, with Wilson's interval for zeros and ones and Student's for the rest. Shares stay within 0..1."""
+    """The mean, with Wilson's interval for zeros and ones and Student's for the rest."""
     mean, count = float(values.mean()), len(values)
     if np.isin(values, (0, 1)).all():
         low, high = stats.binomtest(int(values.sum()), count).proportion_ci(method="wilson")
@@ -28,8 +28,7 @@ def interval(values: np.ndarray) -> tuple[float, float, float]:
     if count == 1:
         return mean, np.nan, np.nan
     reach = stats.t.ppf(0.975, count - 1) * stats.sem(values)
-    low, high = (0, 1) if 0 <= values.min() <= values.max() <= 1 else (-np.inf, np.inf)
-    return mean, max(mean - reach, low), min(mean + reach, high)
+    return mean, mean - reach, mean + reach
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:

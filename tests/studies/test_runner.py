@@ -145,7 +145,7 @@ def test_the_command_names_the_nearest_study(tmp_path):
 def test_intervals_match_the_tables():
     assert interval(np.array([1.0] * 8 + [0.0] * 2)) == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
     assert interval(np.array([2.0, 3.0, 4.0])) == pytest.approx((3, 3 - 4.3027 / 3**0.5, 3 + 4.3027 / 3**0.5), abs=1e-3)
-    assert interval(np.array([0.1, 0.9])) == (0.5, 0, 1)
+    assert interval(np.array([0.1, 0.9])) == pytest.approx((0.5, 0.5 - 12.7062 * 0.4, 0.5 + 12.7062 * 0.4), abs=1e-3)
 
 
 def test_a_seed_counts_once_however_many_rows_it_has():
