@@ -118,6 +118,7 @@ def read_transitions(
     """The columns ``state`` and ``others``, and each ``next_x``: its own column, or else the following row's ``x``.
 
     Rows may come in any order. An episode's last row may hold only the state, which is then where its last step led.
+    If that row is ``terminated``, so is the step.
     """
     table, state = as_logs(logs), list(state)
     others = [name for name in others if name not in {"terminated", *(f"next_{x}" for x in state)}]
@@ -138,7 +139,13 @@ def read_transitions(
         checked[f"next_{name}"] = checked_columns(table, [name])[name].array.take(rows + has_next)
 
     steps = steps[rows]
-    terminated = _flags(checked, "terminated") if ending else np.zeros(len(rows), bool)
+    if ending:
+        terminated = _flags(checked, "terminated")
+        marked = np.flatnonzero(closing & table["terminated"].notna().to_numpy())
+        terminated[np.searchsorted(rows, marked - 1)] |= _flags(table.take(marked), "terminated")
+    else:
+        _require_one_length(steps)
+        terminated = np.zeros(len(rows), bool)
     if (early := terminated[:-1] & (steps[1:] > 0)).any():
         row = int(early.argmax())
         raise QueryError(
@@ -157,6 +164,17 @@ def _ending_column(table: "pd.DataFrame") -> list[str]:
             "rename it `terminated`. Otherwise drop it."
         )
     return []
+
+
+def _require_one_length(steps: np.ndarray) -> None:
+    """With no `terminated`, only a limit that all episodes share shows that they timed out."""
+    lengths = steps[np.append(steps[1:] == 0, True)] + 1
+    if lengths.min() < lengths.max():
+        raise QueryError(
+            f"Episodes have from {lengths.min()} to {lengths.max()} steps, and the logs do not say which ended and "
+            "which were cut short. Add a column `terminated`: true on the last row of an episode that really ended, "
+            "and false everywhere else. If all were cut short, it is false throughout."
+        )
 
 
 def _in_order(labels: "pd.DataFrame", episode: str, step: str) -> tuple[np.ndarray, np.ndarray]:

@@ -165,6 +165,7 @@ def test_bad_input(table):
     for change, error, message in [
         ({"strength": 0.5}, crl.QueryError, "odds ratio"),
         ({"horizon": 2}, crl.QueryError, "`horizon` is for logged episodes"),
+        ({"versus": {"X": 0}}, crl.QueryError, "Bound each of the two"),
         ({"outcome": None}, crl.QueryError, "Pass a policy"),
         ({"outcome_range": (0, 1)}, crl.QueryError, "Widen it"),
         ({"do": {"X": lambda X: 1 - X}, "strength": 2}, NotIdentifiable, "reads its logged value"),

@@ -67,3 +67,14 @@ def test_roles(shop):
         read_roles("x, a -> reward, next_x")
     with pytest.raises(crl.ModelError, match="Point the arrow at `next_x`"):
         read_roles("action -> x -> reward, next_x")
+
+
+def test_a_closing_row_that_is_terminated_ends_the_step_before(table):
+    table.loc[15] = ["b", 3, 7, np.nan, np.nan, 1]
+    assert read(table).terminated.tolist() == [False, False, True, False, True]
+
+
+def test_episodes_of_several_lengths_must_say_which_ended(table):
+    with pytest.raises(crl.QueryError, match=r"from 2 to 3 steps.*Add a column `terminated`"):
+        read(table.drop(columns="terminated"))
+    assert not read(table.drop(columns="terminated", index=12)).terminated.any()

@@ -22,6 +22,7 @@ def bounds(
     *,
     graph: Any = None,
     do: Any = None,
+    versus: Any = None,
     outcome: str | None = None,
     strength: float = math.inf,
     discount: float | None = None,
@@ -40,8 +41,14 @@ def bounds(
 
     Pass the arguments of `value_from_logs` for episodes, or those of `estimate` for a table with an ``outcome``.
     ``strength`` is the most that anything hidden multiplies or divides the odds of an action by, whether or not the
-    graph shows it. At 1 only a lack of overlap is bounded. The default sets no limit.
+    graph shows it. At 1 only a lack of overlap is bounded. The default sets no limit. A difference is not
+    bounded, so ``versus`` is refused.
     """
+    if versus is not None:
+        raise QueryError(
+            "`bounds` takes no versus=, since it bounds one value. Bound each of the two: their difference lies "
+            "between `one.low - other.high` and `one.high - other.low`."
+        )
     strength, _ = as_strength(strength), normal_reach(confidence)
     for_episodes: dict[str, Any] = {
         "policy": policy,
