@@ -30,7 +30,7 @@ FEW_GROUPS, WEAKEST, MOST_SLOW = 6, 0.05, 10
 class Clone:
     """A trained network. Its masks are over the groups ``in_play``, and it has no use for the others.
 
-    Of those, ``echoes`` only repeat an earlier action, and ``related`` vary with the present one.
+    Of those, ``echoes`` only repeat an earlier action, ``related`` vary with the present one, and ``slow`` persist.
     """
 
     network: MaskedNetwork
@@ -39,6 +39,7 @@ class Clone:
     in_play: np.ndarray
     echoes: np.ndarray
     related: np.ndarray
+    slow: np.ndarray
     final: Schedule = FINAL
 
     def refined(self, examples: Examples, inclusion: np.ndarray, generator: np.random.Generator) -> Actor:
@@ -72,7 +73,7 @@ def clone(
         network = MaskedNetwork(actions, layout, DE_HAAN_WIDTHS, 1, seed)
         examples = Examples(demonstrations.observations, targets)
         train(network, examples, 0.5 * every, DE_HAAN, generator)
-        return Clone(network, examples, steps, every, ~every, every)
+        return Clone(network, examples, steps, every, ~every, every, every)
     if len(targets) < FEWEST_ROWS:
         raise QueryError(
             f"There are {len(targets)} demonstrated steps, too few to test features on. Record {FEWEST_ROWS} or more."
@@ -93,7 +94,7 @@ def clone(
         in_play = (weights > WEAKEST) | related
         in_play[sorted(np.flatnonzero(slow), key=lambda group: -weights[group])[:MOST_SLOW]] = True
     network = trained(in_play, max(KEPT, 1 - 1.5 / in_play.sum()), FITTING)
-    return Clone(network, examples, steps, in_play, echoing[in_play], related[in_play])
+    return Clone(network, examples, steps, in_play, echoing[in_play], related[in_play], slow[in_play])
 
 
 def plain_clone(

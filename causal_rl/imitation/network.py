@@ -101,6 +101,15 @@ class MaskedNetwork(nn.Module):
             parts.append(scores.view(self.members, len(chunk), rows))
         return torch.cat(parts, dim=1).transpose(0, 1).numpy()
 
+    @torch.no_grad()
+    def spread(self, observations: np.ndarray, mask: np.ndarray) -> float:
+        """The members' mean variance on these rows: in a choice's probability, or in a real action's own units."""
+        inputs = self.layout.inputs(observations).expand(self.members, -1, -1)
+        outputs = self(inputs, torch.tensor(mask, dtype=torch.float32).expand(*inputs.shape[:2], -1))
+        if self.actions.counts:
+            outputs = torch.cat([part.softmax(dim=-1) for part in outputs.split(self.actions.counts, dim=-1)], dim=-1)
+        return outputs.var(dim=0, correction=0).mean().item()
+
     def actor(self, mask: np.ndarray) -> Actor:
         """The network under one mask, with the mask and the scaling folded into its first layer."""
         weights, biases = ([item.detach().double().numpy() for item in part] for part in zip(*self.layers, strict=True))

@@ -21,9 +21,12 @@ INTERCHANGEABLE, SPARE, IDLE = 0.5, 0.15, 0.02
 ECHO = 0.03
 """An echo's chance is this share of what it would otherwise be."""
 
-OVERFIT = 0.0, 0.1, 0.3
+DOUBTS = 0.0, 0.1, 0.3
 CAUSE_SERVES, ECHO_SERVES, OTHER_SERVES = (0.98, 0.9, 0.55), (0.03, 0.2, 0.45), (0.02, 0.05, 0.45)
-"""The chance that a clone does better with a group than without, where it overfits by each share in `OVERFIT`."""
+"""The chance that a clone does better with a group than without, where it is in each of these `DOUBTS`."""
+
+UNLEARNED = (0.15, 0.3), (0.0, 0.45)
+"""A poor clone can overlook a part of the state. As the doubt rises, so does a slow group's least chance."""
 
 
 class Prior:
@@ -58,11 +61,12 @@ class Prior:
             trust = _mixed(_mixed(STABLE, ESTRANGED, estranged), CHANGED, changed)
             self._trust = np.nan_to_num(trust, nan=UNTESTED)
 
-    def cases(self, inclusion: np.ndarray, overfit: float) -> np.ndarray:
+    def cases(self, inclusion: np.ndarray, doubt: float) -> np.ndarray:
         """``[group, is a cause, is in the best stand-in's mask]``."""
-        cause = self._chances(inclusion)
+        unlearned = self._clone.slow & self.trusted & ~self._clone.echoes
+        cause = np.maximum(self._chances(inclusion), unlearned * np.interp(doubt, *UNLEARNED))
         if_cause, if_echo, if_other = (
-            np.interp(overfit, OVERFIT, chances) for chances in (CAUSE_SERVES, ECHO_SERVES, OTHER_SERVES)
+            np.interp(doubt, DOUBTS, chances) for chances in (CAUSE_SERVES, ECHO_SERVES, OTHER_SERVES)
         )
         lucky = np.where(self._clone.echoes, if_echo, _mixed(0.002, if_other, self.useful))
         serves = np.column_stack([lucky, np.full(len(cause), if_cause)])

@@ -34,6 +34,7 @@ class PosteriorSearch:
         self._prior = Prior(clone, generator)
         self._departures, self._answers = Scores(clone.network, departure), Scores(clone.network, bounded)
         self._masks, self._returns = np.empty((0, len(clone.echoes)), bool), np.empty(0)
+        self._spread = 0.0
         self._asked: list[tuple[np.ndarray, np.ndarray]] = []
         self.inclusion = self._prior.useful * ~clone.echoes
         self._population = Population(self._cases(), generator)
@@ -55,6 +56,8 @@ class PosteriorSearch:
             answers = network.actions.encode(self._ask(trial, asked))
             self._answers.add(trial.features[rows], answers[which])
             self._asked.append((trial.features[asked], answers))
+        if trial.total > self._returns.max(initial=-np.inf):
+            self._spread = network.spread(trial.features[rows.ravel()], self._prior.trusted & ~self._clone.echoes)
         self._departures.add(trial.features[rows], network.actions.encode(trial.actions)[rows])
         self._masks, self._returns = np.vstack([self._masks, mask]), np.append(self._returns, trial.total)
         self._prior.observe(trial.features, trial.actions)
@@ -76,7 +79,8 @@ class PosteriorSearch:
         self.inclusion = self._population.update(evidence)
 
     def _cases(self) -> np.ndarray:
-        return self._prior.cases(self.inclusion, self._explanation.overfit(self._prior.trusted))
+        """A clone is in doubt if it overfits, or if its members disagree even where the best trial went."""
+        return self._prior.cases(self.inclusion, max(self._explanation.overfit(self._prior.trusted), self._spread))
 
     def _agreement(self, masks: np.ndarray) -> np.ndarray:
         return self._answers(masks).sum(axis=1) * ANSWERS_PER_EPISODE / max(len(self._asked), 1) ** 0.25
