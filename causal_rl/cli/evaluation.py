@@ -59,7 +59,8 @@ def evaluate(
     actions
         The action's column, if it is not `action`. May be repeated.
     state
-        With no graph, a column that is known before the action. May be repeated; the default is all the others.
+        With no graph, a column that is known before the action. May be repeated. It is needed unless there is one
+        other column, or each has its `next_`.
     episode
         The column that labels episodes (default `episode`).
     step

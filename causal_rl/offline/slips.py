@@ -43,7 +43,8 @@ def refuse_forgotten_state(
         if cause := _earlier_cause(columns, steps, name, earlier):
             raise QueryError(
                 f"The graph has no `next_{name}`, so `{name}` would be drawn afresh at each step. In the logs it "
-                f"depends on `{cause}` of the step before. Add `next_{name}` to the graph, with its causes."
+                f"depends on `{cause}` of the step before. Add `next_{name}` to the graph, with its causes. "
+                "If it was set from outside in some episodes, `fit` takes the column that marks them as intervened=."
             )
 
 

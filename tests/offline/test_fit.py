@@ -158,7 +158,9 @@ def test_forced_rows_teach_nothing_about_their_own_variable():
     model = bits(w=crl.Bernoulli(0.2), next_x=lambda w: w, reward=lambda w, x: w + x)
     logs = logs_of(model, COIN, horizon=4, do=crl.Do({"w": 1, "x": 1}, at=1)).drop(columns="next_x")
     fitted = crl.fit(logs.assign(set=logs["step"] == 1), model, intervened={"w": "set", "x": "set"})
-    assert agree(model, fitted, 0, 0.04) and not agree(model, crl.fit(logs, model), 0, 0.3)
+    assert agree(model, fitted, 0, 0.04)
+    with pytest.raises(crl.QueryError, match="`w` would be drawn afresh"):
+        crl.fit(logs, model)
 
 
 def test_a_trait_stays_with_its_episode():

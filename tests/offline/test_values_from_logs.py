@@ -99,10 +99,26 @@ def test_a_time_out_is_not_terminal_even_if_its_next_state_is_not_logged():
         crl.value_from_logs(logs.assign(terminated=0), 0)
 
 
-def test_a_next_state_under_another_name_is_not_taken_for_state(shop_logs):
-    logs = shop_logs[["episode", "step", "stock", "order", "reward"]].assign(left=shop_logs.next_stock)
-    with pytest.raises(crl.QueryError, match="Rename it `next_stock`"):
+def test_a_column_that_may_come_after_the_action_is_not_taken_for_state(shop_logs):
+    logs = shop_logs[["episode", "step", "stock", "order", "sold", "reward"]]
+    with pytest.raises(crl.QueryError, match=r"`sold` came before the action or after.*state="):
         crl.value_from_logs(logs, 1, actions="order", horizon=3)
+    assert crl.value_from_logs(logs, 1, actions="order", state="stock", horizon=3).adjustment == {"order": ("stock",)}
+
+
+@pytest.mark.parametrize("call", [crl.fit, lambda logs, **settings: crl.value_from_logs(logs, 1, **settings)])
+@pytest.mark.parametrize(
+    ("effects", "extra", "message"),
+    [
+        *((f"reward, {slip}", [], f"`{slip}` is not logged") for slip in ("next_stok", "stock_next", "Next_stock")),
+        ("reward", ["next_stock"], "a column `next_stock` and the graph has no such node"),
+        ("reward", [], "depends on `stock` of the step before"),
+    ],
+)
+def test_state_whose_next_is_misspelt_or_missing(shop_logs, call, effects, extra, message):
+    logs = shop_logs[["episode", "step", "stock", "season", "order", "reward", *extra]].head(2000)
+    with pytest.raises(crl.QueryError, match=message):
+        call(logs, graph=f"season -> next_season; stock, season, order -> {effects}", actions="order", horizon=3)
 
 
 def test_an_action_never_taken_is_reported_and_widens_the_interval_by_its_worst_case():

@@ -4,7 +4,6 @@ import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from causal_rl.offline.logs import (
     read_transitions,
 )
 from causal_rl.offline.paths import ancestry
+from causal_rl.offline.slips import refuse_forgotten_state
 from causal_rl.offline.tables import numbers, require_columns
 from causal_rl.scm.domains import as_count, as_discount, as_number
 from causal_rl.scm.model import CausalMDP
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Names = str | Iterable[str] | None
-ROWS_COMPARED = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +92,6 @@ def ask(
 ) -> LoggedQuestion:
     """The arguments are those of `value_from_logs`."""
     table, model, seed = as_logs(logs), graph if isinstance(graph, CausalMDP) else None, as_seed(seed)
-    guessed = graph is None and state is None
     if graph is None:
         actions = actions or "action"
         graph = _open_graph(table, state, as_names(actions), index_columns((), episode, step))
@@ -108,9 +106,6 @@ def ask(
     if transitions.episodes < 2:
         raise QueryError("The logs hold one episode, and an interval takes at least two. Log more.")
 
-    if guessed:
-        _check_for_futures(transitions, logged)
-
     coded = Coded.of(transitions.table.drop(columns=["reward", "terminated"], errors="ignore"))
     coded.columns.update(reward=numbers(transitions.table, "reward"), terminated=transitions.terminated.astype(int))
     discount = as_discount((model.discount if model else 1.0) if discount is None else discount)
@@ -120,6 +115,7 @@ def ask(
     _check_reads(chooser, roles, coded, [*logged, *helpers, step])
 
     roles = _with_lasting(roles, coded, transitions, step, step in chooser.reads | chooser.remembers)
+    refuse_forgotten_state(roles, table.columns, coded.columns, transitions.step)
     adjustment = find_adjustment(roles, coded, chooser.reads | chooser.remembers)
     if all(f"next_{name}" in table or name not in logged for name in adjustment.state):
         transitions = replace(transitions, has_next=np.ones(len(transitions), bool))
@@ -147,13 +143,12 @@ def _open_graph(table: "pd.DataFrame", state: Names, actions: tuple[str, ...], i
     if state is None:
         known = {*index, *actions, *OUTCOMES, "truncated", "done"}
         state = [name for name in map(str, table.columns) if name not in known and not name.startswith("next_")]
-        if twins := [name[5:] for name in map(str, table.columns) if name.startswith("next_")]:
-            require_columns(table, twins)
-            if unsure := [name for name in state if f"next_{name}" not in table]:
-                raise QueryError(
-                    f"The logs do not say whether {listing(unsure)} came before the action or after it. "
-                    "Pass graph=, or list what came before with state=."
-                )
+        require_columns(table, [name[5:] for name in map(str, table.columns) if name.startswith("next_")])
+        if len(state) > 1 and (unsure := [name for name in state if f"next_{name}" not in table]):
+            raise QueryError(
+                f"The logs do not say whether {listing(unsure)} came before the action or after it. "
+                "Pass graph=, or list what came before with state=."
+            )
     require_columns(table, state := as_names(state))
     graph = nx.DiGraph()
     graph.add_nodes_from([*state, *actions])
@@ -161,18 +156,6 @@ def _open_graph(table: "pd.DataFrame", state: Names, actions: tuple[str, ...], i
     graph.add_edges_from((name, effect) for name in state for effect in (*actions, *outcomes))
     graph.add_edges_from((action, effect) for action in actions for effect in outcomes)
     return graph
-
-
-def _check_for_futures(logs: Transitions, state: list[str]) -> None:
-    """Refuse to take for state a column that is another's next value, under a name that does not say so."""
-    rows = np.flatnonzero(~logs.last)[:ROWS_COMPARED]
-    now, then = ({name: logs.table[name].iloc[rows + lag].tolist() for name in state} for lag in (0, 1))
-    for name, other in permutations(state, 2):
-        if now[name] == then[other] != now[other]:
-            raise QueryError(
-                f"The column `{name}` is the next step's `{other}`. Rename it `next_{other}`, or if it is known "
-                "before the action, list the state with state=."
-            )
 
 
 def _check_hidden(roles: Roles, table: "pd.DataFrame", index: tuple[str, str]) -> None:

@@ -13,6 +13,8 @@ from causal_rl.offline.learning.entries import fit_entries
 from causal_rl.offline.learning.families import Family, Layout, families, read_layout
 from causal_rl.offline.learning.records import FEW_LEVELS, is_continuous
 from causal_rl.offline.learning.regression import Learner
+from causal_rl.offline.logs import as_logs
+from causal_rl.offline.slips import refuse_forgotten_state
 from causal_rl.offline.tables import nearest
 from causal_rl.scm.domains import Domain, as_number
 from causal_rl.scm.model import CausalMDP
@@ -53,8 +55,10 @@ def fit(
         if model is not None and (isinstance(model, type) or not hasattr(model, method)):
             raise QueryError(f"{title} must be a scikit-learn model with `{method}`, not {model!r}.")
     template = graph if isinstance(graph, CausalMDP) else None
-    layout = read_layout(logs, graph, actions, intervened, episode, step)
+    table = as_logs(logs)
+    layout = read_layout(table, graph, actions, intervened, episode, step)
     state, records, chosen = layout.state, layout.records, layout.roles.actions
+    refuse_forgotten_state(layout.roles, table.columns, records.columns, records.step, records.forced)
     moving = [family for name, family in layout.families.items() if name not in (*state, *chosen)]
     for family in moving:
         layout.require_identified(family)
