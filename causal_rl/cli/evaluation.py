@@ -39,6 +39,7 @@ def evaluate(
     confidence: float = 0.95,
     most_unsupported: float = MOST_UNSUPPORTED,
     reward_range: tuple[float, float] | None = None,
+    return_range: tuple[float, float] | None = None,
     seed: int = 0,
     out: Path | None = None,
     as_json: Json = False,
@@ -79,6 +80,8 @@ def evaluate(
         The largest share of the policy's visits that the logs may fail to follow (default 0.05).
     reward_range
         The least and the most that a reward can be. The default is the logged range.
+    return_range
+        The least and the most that what is left of a return can be.
     seed
         For continuous states and actions (default 0).
     out
@@ -110,6 +113,7 @@ def evaluate(
         "horizon": horizon,
         "confidence": confidence,
         "reward_range": reward_range,
+        "return_range": return_range,
         "seed": seed,
     }
     result: Any

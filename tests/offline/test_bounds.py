@@ -173,3 +173,21 @@ def test_bad_input(table):
     ]:
         with pytest.raises(error, match=message):
             crl.bounds(table, **ASKED | change)
+
+
+def test_time_outs_leave_an_undiscounted_return_without_a_range():
+    """Four successes end an episode, and each try costs 1. At a chance of 0.2 that is worth -20."""
+    step = {"won": crl.Bernoulli(lambda action: 0.2 + 0.5 * action), "next_x": lambda x, won: min(x + won, 4)}
+    step |= {"reward": -1, "terminated": lambda next_x: next_x == 4}
+    model = crl.CausalMDP(state={"x": Discrete(5)}, action={"action": Discrete(2)}, initial={"x": 0}, step=step)
+    logs = logged(model, crl.Bernoulli(0.5), 1000, 10)
+    assert crl.value_from_logs(logs, 0).mean == pytest.approx(-20, abs=2)
+    with pytest.raises(NotIdentifiable, match=r"timed out.*return_range="):
+        crl.bounds(logs, 0)
+    rows = crl.bounds(logs, 0, return_range=(-200, 0)).sensitivity([1, 1.1, 3, math.inf])
+    assert rows.low.is_monotonic_decreasing and rows.high.is_monotonic_increasing
+    assert (rows.interval_low < -20).all() and (rows.interval_high > -20).all()
+    with pytest.raises(NotIdentifiable, match="the bounds cross"):
+        crl.bounds(logs, 0, strength=1, return_range=(-10, 0))
+    with pytest.raises(NotIdentifiable, match=r"can lie outside.*return_range="):
+        crl.bounds(logged(model, crl.Bernoulli(0.5), 300, 200), 0, strength=3)

@@ -73,6 +73,7 @@ def bounds(
 def _of_episodes(question: LoggedQuestion, confidence: float) -> Analysis:
     limited: Method
     free: Method
+    question.objective.require_range()
     assumptions = [question.objective.describe(), *question.assumptions, question.objective.describe_range()]
     if question.adjustment.hidden:
         limited = free = Episodewise.of(question)
@@ -83,7 +84,7 @@ def _of_episodes(question: LoggedQuestion, confidence: float) -> Analysis:
     if not question.adjustment.hidden:
         assumptions.append("What is hidden is drawn afresh at each step.")
     adjustment = dict.fromkeys(question.chooser.actions, question.adjustment.context)
-    return Analysis(limited, free, question.coded, adjustment, tuple(assumptions), confidence)
+    return Analysis(limited, free, question.objective, question.coded, adjustment, tuple(assumptions), confidence)
 
 
 def _of_table(table: Any, graph: Any, do: Any, outcome: str, limits: Any, confidence: float, seed: int) -> Analysis:
@@ -92,4 +93,4 @@ def _of_table(table: Any, graph: Any, do: Any, outcome: str, limits: Any, confid
     method = Treatments(table, graph, do, outcome, limits, seed)
     low, high = method.objective.returns
     assumptions = ("Rows are independent.", f"`{outcome}` lies between {low:.6g} and {high:.6g} under any treatment.")
-    return Analysis(method, method, method.coded, method.adjustment, assumptions, confidence)
+    return Analysis(method, method, method.objective, method.coded, method.adjustment, assumptions, confidence)

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from causal_rl.errors import NeverEnds, QueryError
+from causal_rl.errors import NeverEnds, NotIdentifiable, QueryError
 from causal_rl.offline.logs import Transitions
 from causal_rl.scm.domains import as_number
 
 Range = tuple[float, float]
 ANYTHING = (-math.inf, math.inf)
+ROUNDING = 1e-6
+Standing = Literal["sure", "logged", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Objective:
     """A step that goes on earns within ``going``, and one that terminates within ``ending``, if any can.
 
     What is left of a return always lies within ``returns``. ``length`` is the mean length of episodes that terminate.
+    The ``standing`` of that range is ``"logged"`` if it is only that of the logged returns, and ``"unknown"`` if
+    time-outs hide some of those too. No answer may then rest on it.
     """
 
     discount: float
@@ -27,6 +31,7 @@ class Objective:
     ending: Range | None = None
     returns: Range = ANYTHING
     length: float = math.inf
+    standing: Standing = "sure"
 
     @classmethod
     def of(
@@ -45,6 +50,7 @@ class Objective:
             for part in (rewards[~ends], rewards[ends])
         )
         returns = ANYTHING if return_range is None else as_range(return_range, "return_range", rewards[ends])
+        standing: Standing = "sure"
         if discount == 1 and horizon is None:
             if not ends.any():
                 raise NeverEnds(
@@ -53,9 +59,27 @@ class Objective:
                     "the length of the logs."
                 )
             returns = as_range(return_range, "return_range", _returns_to_go(logs, rewards))
+            timed_out = not ends[logs.last].all()
+            if return_range is None and going != (0, 0):
+                standing = "unknown" if timed_out else "logged"
+            elif return_range is None and timed_out:  # Only an end pays, and it may never come.
+                returns = min(returns[0], 0), max(returns[1], 0)
         if not ends.any():
             return cls(discount, horizon, going, None, returns)
-        return cls(discount, horizon, going, ending, returns, len(logs) / ends.sum())
+        return cls(discount, horizon, going, ending, returns, len(logs) / ends.sum(), standing)
+
+    def require_range(self, sign: int = 1, value: float = math.inf) -> None:
+        """Refuse to rest on a range that the logs cannot give, or that ``sign`` times a ``value`` falls short of."""
+        if self.standing == "unknown":
+            cause = "some episodes timed out before theirs was known"
+        elif self.standing == "logged" and value < self.worst(sign) - ROUNDING * max(map(abs, self.returns)):
+            cause = f"the policy's can lie outside their {self.returns[0]:g} to {self.returns[1]:g}"
+        else:
+            return
+        raise NotIdentifiable(
+            f"The answer rests on the least and the most that a return can be. With no discount and no horizon the "
+            f"logs do not give those, since {cause}. Pass return_range=, discount= or horizon=."
+        )
 
     def worst(self, sign: int, step: int = 0) -> float:
         """The least that ``sign`` times the return can be, counted from ``step`` on."""

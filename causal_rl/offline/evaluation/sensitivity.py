@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, SupportsFloat
 
-from causal_rl.errors import NotConverged, QueryError
+from causal_rl.errors import NotConverged, NotIdentifiable, QueryError
 from causal_rl.offline.estimation.results import Overlap
 from causal_rl.offline.evaluation.coding import Coded
+from causal_rl.offline.evaluation.objectives import ROUNDING, Objective
 from causal_rl.offline.evaluation.sides import Method, Side, normal_reach
 from causal_rl.scm.domains import as_number
 
@@ -28,6 +29,7 @@ class Analysis:
 
     limited: Method
     free: Method
+    objective: Objective
     coded: Coded
     adjustment: Mapping[str, tuple[str, ...]]
     assumptions: tuple[str, ...]
@@ -46,10 +48,19 @@ class Analysis:
                 sides += [] if math.isinf(strength) else [self.limited.side(sign, strength)]
             except NotConverged as error:
                 warnings.warn(f"{error} That bound is the one for no limit, which still holds.", stacklevel=3)
+            if len(sides) > 1:
+                self.objective.require_range(sign, sides[1].outer(-reach))
             ends.append((sign * max(side.value for side in sides), sign * max(side.outer(reach) for side in sides)))
         (low, lowest), (high, highest) = ends
-        interval = min(lowest, highest), max(lowest, highest)
-        return Bounds(min(low, high) + 0.0, max(low, high) + 0.0, interval, strength, self)
+        if lowest - highest > ROUNDING * max(abs(lowest), abs(highest), 1):
+            raise NotIdentifiable(
+                f"At strength {strength:g} the bounds cross: the value would be at least {low:.6g} and at most "
+                f"{high:.6g}. So the logs contradict the range of returns, or the state is not all that matters. "
+                "State a wider range, or check the graph."
+            )
+        if low > high:  # By no more than their sampling error, so the two estimates are of one point.
+            low = high = min(max((low + high) / 2, lowest), highest)
+        return Bounds(low + 0.0, high + 0.0, (min(lowest, low), max(highest, high)), strength, self)
 
 
 @dataclass(frozen=True, eq=False)

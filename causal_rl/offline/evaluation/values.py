@@ -75,6 +75,8 @@ def value_from_logs(
         raise NotIdentifiable(_lack_of_overlap(overlap, limit))
     if overlap.unsupported_share:
         high = estimator.side(-1, 1)
+        for sign, side in ((1, low), (-1, high)):
+            question.objective.require_range(sign, side.outer(-reach))
         mean = _between(low.value, -high.value, question.objective)
         ends = [low.outer(reach), low.outer(-reach), -high.outer(reach), -high.outer(-reach)]
     else:
