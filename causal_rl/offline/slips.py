@@ -44,7 +44,7 @@ def refuse_forgotten_state(
             raise QueryError(
                 f"The graph has no `next_{name}`, so `{name}` would be drawn afresh at each step. In the logs it "
                 f"depends on `{cause}` of the step before. Add `next_{name}` to the graph, with its causes. "
-                "If it was set from outside in some episodes, `fit` takes the column that marks them as intervened=."
+                "If it was at times set from outside, `fit` takes the column that marks them as intervened=."
             )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Discrete
+from scipy.stats import binomtest
 
 import causal_rl as crl
 from causal_rl.envs import restock
@@ -128,6 +129,21 @@ def test_an_action_never_taken_is_reported_and_widens_the_interval_by_its_worst_
     assert found.interval[0] < 0.48 - 0.4 and found.interval[1] > 0.48 + 0.4 and found.mean == pytest.approx(0.5)
     with pytest.raises(NotIdentifiable, match=r"4.0% .* x=1, action=1.*`bounds`"):
         crl.value_from_logs(by_hand(*rows), 1, most_unsupported=0.03)
+
+
+@pytest.mark.parametrize("paid", [0, 1, 3])
+def test_rare_rewards_get_wilsons_interval(paid):
+    logs = by_hand(*((n, 0, 0, n % 2, int(n == 0 or (n % 2 and n < 2 * paid)), 0, 1) for n in range(1000)))
+    wilson = binomtest(paid, 500).proportion_ci(method="wilson").high
+    for found in (crl.value_from_logs(logs, 1), crl.bounds(logs, 1, strength=1)):
+        assert found.interval[1] == pytest.approx(wilson, rel=0.02)
+
+
+def test_rewards_that_never_varied():
+    logs = by_hand(*((n, 0, 0, 1, 0, 0, 1) for n in range(500)))
+    assert "Every reward is 0" in crl.value_from_logs(logs, 1).summary()
+    found = crl.value_from_logs(logs, 1, reward_range=(0, 1))
+    assert found.interval == pytest.approx((0, 0.0076), abs=1e-4) and "Every reward" not in found.summary()
 
 
 def test_a_hidden_confounder_is_named_and_a_logged_one_is_adjusted_for():

@@ -143,7 +143,7 @@ class Episodewise:
                 sign * decision.rewards + objective.discount * future, worst, strength
             )
         variance = values.var(ddof=1) / self.episodes
-        return Side(float(values.mean()), float(variance), overlap.weights, overlap.followed, overlap.gaps)
+        return Side(float(values.mean()), float(variance), overlap.weights, overlap.followed, overlap.gaps, steps)
 
     @cached_property
     def _followed(self) -> tuple[int, Side]:

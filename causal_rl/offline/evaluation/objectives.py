@@ -68,6 +68,12 @@ class Objective:
             return cls(discount, horizon, going, None, returns)
         return cls(discount, horizon, going, ending, returns, len(logs) / ends.sum(), standing)
 
+    @property
+    def rewards(self) -> Range:
+        """What any step can earn."""
+        ends = (*self.going, *(self.ending or ()))
+        return min(ends), max(ends)
+
     def require_range(self, sign: int = 1, value: float = math.inf) -> None:
         """Refuse to rest on a range that the logs cannot give, or that ``sign`` times a ``value`` falls short of."""
         if self.standing == "unknown":

@@ -69,6 +69,12 @@ class LoggedQuestion:
             found.append(f"The state is {state}: given it, every step follows the same law, whatever came before.")
         if self.continuous:
             found.append(f"Where it is fitted, what follows an action is smooth in {listing(self.continuous)}.")
+        least, most = self.objective.rewards
+        if least == most:
+            found.append(
+                f"Every reward is {least:g}, as in all the logs. The interval allows for no other, so its confidence "
+                "holds only if none can come. If one can, pass reward_range=."
+            )
         if self.forced:
             found.append(f"At the start, {listing(self.forced)} causes no other state variable.")
         return found

@@ -50,6 +50,7 @@ class Analysis:
                 warnings.warn(f"{error} That bound is the one for no limit, which still holds.", stacklevel=3)
             if len(sides) > 1:
                 self.objective.require_range(sign, sides[1].outer(-reach))
+            sides = [side.allowing_for_unseen(sign, self.objective.rewards, reach) for side in sides]
             ends.append((sign * max(side.value for side in sides), sign * max(side.outer(reach) for side in sides)))
         (low, lowest), (high, highest) = ends
         if lowest - highest > ROUNDING * max(abs(lowest), abs(highest), 1):

@@ -4,7 +4,8 @@ Each method gives the least that ``sign`` times the value can be. A hidden confo
 of any action by at most the factor Γ: Tan's marginal sensitivity model. At 1 there is none, and at infinity no limit.
 """
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Protocol
 
@@ -14,6 +15,7 @@ from causal_rl.engine.columns import Columns
 from causal_rl.errors import QueryError
 from causal_rl.offline.estimation.results import Overlap
 from causal_rl.offline.evaluation.coding import Coded
+from causal_rl.offline.evaluation.objectives import Range
 from causal_rl.scm.domains import as_number
 
 
@@ -22,6 +24,7 @@ class Side:
     """``weights`` are what the policy makes of each logged row, and ``followed`` is its discounted visits to them.
 
     Each of ``gaps`` is states and actions that the logs lack, with the visits that are lost at and after each.
+    Where a weight is an episode's, it stands for ``steps`` rows.
     """
 
     value: float
@@ -29,9 +32,26 @@ class Side:
     weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
     followed: float = 0.0
     gaps: list[tuple[Columns, np.ndarray]] = field(default_factory=list)
+    steps: int = 1
 
     def outer(self, reach: float) -> float:
         return self.value - reach * self.variance**0.5
+
+    def allowing_for_unseen(self, sign: int, rewards: Range, reach: float) -> "Side":
+        """A rare reward may have come too seldom to show in the variance, which is then raised to make room for it.
+
+        Wilson's interval moves by ``room`` for an outcome that never came. The normal one stands once it reaches twice
+        as far, which takes about 15 such outcomes.
+        """
+        total = self.weights.sum()
+        if total <= 0 or self.followed <= 0:
+            return self
+        rows = self.steps * total**2 / (self.weights @ self.weights)
+        least, most = sorted(sign * end for end in rewards)
+        usual = min(max(self.value / self.followed, least), most)
+        room = self.followed * (usual - least) * reach**2 / (rows + reach**2)
+        wilson = room / 2 + math.sqrt(room**2 / 4 + reach**2 * self.variance)
+        return replace(self, variance=max(self.variance, float(min(wilson, 2 * room) / reach) ** 2))
 
     def overlap(self, coded: Coded) -> Overlap:
         import pandas as pd

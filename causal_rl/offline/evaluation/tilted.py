@@ -49,19 +49,22 @@ class TiltedFit:
         for step in range((objective.horizon or 1) - 1, 0, -1):
             futures.append(features.T @ (fit.roots * self._targets(futures[-1], sign, strength, step).values))
         occupancy, influence, from_propensity, first = fit.start, 0.0, 0.0, None
+        weights = np.zeros(len(features))
         for step, future in enumerate(reversed(futures)):
             targets = self._targets(future, sign, strength, step)
             if not objective.horizon:
                 occupancy = np.linalg.solve(self._system(targets).T, occupancy)
             q, visits = features.T @ (fit.roots * targets.values), features @ occupancy
             first = q if first is None else first
+            weights += fit.roots * visits
             influence += visits * (fit.roots * targets.values - features @ q)
             from_propensity += visits * (features @ (features.T @ (fit.roots * targets.losses)))
             occupancy = objective.discount * ahead.T @ (visits * fit.roots * targets.slopes)
         starts = np.concatenate([at.features @ first + at.missing * objective.worst(sign) for _, at in fit.starts()])
         logged = self._propensities
         variance = np.sum(influence**2 + (from_propensity * logged) ** 2 * (1 - logged))
-        return Side(float(starts.mean()), float(variance + starts.var(ddof=1) / len(starts)))
+        variance += starts.var(ddof=1) / len(starts)
+        return Side(float(starts.mean()), float(variance), weights, float(weights.sum()))
 
     @cached_property
     def _matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -50,7 +50,9 @@ class Treatments(Episodewise):
                     seed,
                 )
             )
-        objective = Objective(1, None, (0, 0), None, as_range(outcome_range, "outcome_range", outcomes), len(rules))
+        limits = as_range(outcome_range, "outcome_range", outcomes)
+        going = (0, 0) if len(rules) > 1 else limits  # Any step before the last earns nothing.
+        objective = Objective(1, None, going, limits, limits, len(rules))
         super().__init__(decisions, objective, list(filter(coded.is_continuous, rules)))
 
     def side(self, sign: int, strength: float) -> Side:

@@ -1,6 +1,7 @@
 """What a policy would earn, from episodes that another policy logged."""
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 from causal_rl.errors import NotIdentifiable, QueryError, listing, require_choice
@@ -78,10 +79,12 @@ def value_from_logs(
         for sign, side in ((1, low), (-1, high)):
             question.objective.require_range(sign, side.outer(-reach))
         mean = _between(low.value, -high.value, question.objective)
-        ends = [low.outer(reach), low.outer(-reach), -high.outer(reach), -high.outer(-reach)]
     else:
-        high, mean = low, low.value
-        ends = [low.outer(reach), low.outer(-reach)]
+        high, mean = replace(low, value=-low.value), low.value
+    ends = [low.outer(-reach), -high.outer(-reach)]
+    low = low.allowing_for_unseen(1, question.objective.rewards, reach)
+    high = high.allowing_for_unseen(-1, question.objective.rewards, reach)
+    ends += [low.outer(reach), -high.outer(reach)]
     return Estimate(
         mean=mean,
         interval=(min(ends), max(ends)),
