@@ -231,6 +231,23 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
         explore_deep(Chain(), steps=1, checkpoint=tmp_path)
 
 
+def test_a_new_largest_reward_leaves_the_values_as_they_were():
+    result, cells = explore_deep(Chain(), steps=150, **SMALL), np.arange(3, dtype=np.float32)[:, None]
+    learner, before = result._run.learner, result.posterior.members(cells)
+
+    def goals_and_bonuses():
+        rows = stored(result)[:150].copy()
+        goals, _ = learner._goals({name: torch.from_numpy(rows[name]) for name in rows.dtype.names})
+        bonuses = learner.targeting(torch.from_numpy(learner.values(cells[0])))[1]
+        return goals[:-1] * learner.scale, goals[-1], bonuses, torch.from_numpy(rows["prior"]) * learner.scale
+
+    earlier = goals_and_bonuses()
+    learner.add((cells[2], 1, 100.0, cells[2] + 1, True))
+    assert learner.scale == 100
+    np.testing.assert_allclose(result.posterior.members(cells), before, atol=1e-4)
+    torch.testing.assert_close(goals_and_bonuses(), earlier, atol=1e-3, rtol=1e-3)
+
+
 def test_a_damaged_folder_is_refused(tmp_path):
     explore_deep(Chain(), steps=5, checkpoint=tmp_path, **SMALL)
     about = json.loads((path := tmp_path / "ensemble.json").read_text())

@@ -23,6 +23,8 @@ GAP = 5
 Shortfalls are often smaller than a network's errors, which would then pick the action. Results undo the factor.
 """
 TYPICAL_RATE = 0.01
+RESCALE_AT = 2
+"""A reward of more than this many units becomes the unit. That rewrites the buffer, so it must be rare."""
 RECENT_PRIORS = 64
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
@@ -72,9 +74,20 @@ class Learner:
 
     def add(self, step: Transition) -> None:
         observation, action, reward, following, terminated = step[:5]
+        if self.calibrated and abs(reward) > RESCALE_AT * self.reward_scale:
+            self._rescale(abs(reward))
         priors = (self._prior(observation), self._prior(following)) if self.calibrated else (0, 0)
         self.replay.add((action, reward, terminated, self._weights(1)[0], *priors, observation, following))
-        self.reward_scale = max(self.reward_scale, abs(reward))
+
+    def _rescale(self, unit: float) -> None:
+        """Change the unit and keep every value, as PopArt does. Before the first reward there is no unit to keep."""
+        if factor := self.reward_scale / unit:
+            self.networks.rescale(factor)
+            for name in ("prior", "next_prior"):
+                self.replay.filled[name] *= factor
+            self._recent_priors.clear()
+            self.typical_spread *= factor
+        self.reward_scale = unit
 
     def add_offline(self, offline: Mapping[str, np.ndarray]) -> None:
         rows = self.replay.filled

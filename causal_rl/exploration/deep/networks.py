@@ -102,6 +102,12 @@ class Networks(nn.Module):
             part.mul_(prior_scale / spread)
             part[-1] = 0
 
+    def rescale(self, factor: float) -> None:
+        """Multiply the members' outputs. The targeting head's are in bonuses, which have no unit."""
+        for network in (self.online, self.target, self.prior):
+            for part in network.stack.layers[-1]:
+                part[:-1] *= factor
+
     def priors(self, observations: np.ndarray) -> np.ndarray:
         return self._through(self.prior, observations)
 

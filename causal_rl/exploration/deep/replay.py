@@ -16,7 +16,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 class Replay:
     """A transition is one record, written in one assignment, so that Ctrl-C cannot leave half of one.
 
-    A record also holds each head's bootstrap weight and its prior's outputs, which never change.
+    A record also holds each head's bootstrap weight and its prior's outputs, which change only with the unit of value.
     """
 
     def __init__(self, interface: Interface, heads: int, offline: int, capacity: int | None) -> None:
