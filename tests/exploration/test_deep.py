@@ -1,6 +1,7 @@
 import copy
 import itertools
 import json
+import pickle
 from pathlib import Path
 
 import gymnasium
@@ -246,6 +247,12 @@ def test_a_new_largest_reward_leaves_the_values_as_they_were():
     assert learner.scale == 100
     np.testing.assert_allclose(result.posterior.members(cells), before, atol=1e-4)
     torch.testing.assert_close(goals_and_bonuses(), earlier, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("encoder", [None, Encoder()])
+def test_a_pickled_run_goes_on_bit_for_bit(encoder):
+    result = explore_deep(Chain(), steps=25, encoder=encoder, **SMALL)
+    assert_same(pickle.loads(pickle.dumps(result)).resume(Chain(), steps=10), result.resume(Chain(), steps=10))
 
 
 def test_a_damaged_folder_is_refused(tmp_path):

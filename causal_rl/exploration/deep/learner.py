@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,6 +55,11 @@ class Learner:
         self._gradient_layers = networks.online.stack.layers_of(self._gradient)
         self._moments = [[torch.zeros_like(item) for item in self._trained] for _ in range(2)]
         self._counts = [torch.zeros((), device=device) for _ in self._trained]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickle turns views into copies."""
+        vars(self).update(state)
+        self._gradient_layers = self.networks.online.stack.layers_of(self._gradient)
 
     @property
     def scale(self) -> float:

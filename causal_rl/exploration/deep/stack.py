@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +28,14 @@ class Stack(nn.Module):
         self.members = members
         self._shapes = [(members, rows, width) for inputs, width in itertools.pairwise(sizes) for rows in (inputs, 1)]
         self.register_buffer("weights", torch.zeros(sum(map(math.prod, self._shapes)), device=device))
+        self.layers = self.layers_of(self.weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle would turn the views into copies, so they are left out and made again."""
+        return super().__getstate__() | {"layers": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
         self.layers = self.layers_of(self.weights)
 
     def layers_of(self, vector: Tensor) -> Layers:
