@@ -255,6 +255,18 @@ def test_a_pickled_run_goes_on_bit_for_bit(encoder):
     assert_same(pickle.loads(pickle.dumps(result)).resume(Chain(), steps=10), result.resume(Chain(), steps=10))
 
 
+def test_a_callback_waits_for_the_first_update_and_can_keep_what_it_sees():
+    kept = {}
+
+    def keep(result):
+        kept[result.steps] = result.q, result.policy, result.q([0.0])
+
+    result = explore_deep(Chain(), steps=30, encoder=Encoder(), callback=keep, **SMALL)
+    assert list(kept) == list(range(20, 31))
+    q, policy, then = kept[20]
+    assert q([0.0]).tolist() == policy.posterior.mean([0.0]).tolist() == then.tolist() != result.q([0.0]).tolist()
+
+
 def test_a_damaged_folder_is_refused(tmp_path):
     explore_deep(Chain(), steps=5, checkpoint=tmp_path, **SMALL)
     about = json.loads((path := tmp_path / "ensemble.json").read_text())
@@ -281,6 +293,7 @@ ROW = {"observations": [[0]], "actions": [1], "rewards": [0], "next_observations
         ({"strategy": "count"}, "'targeting', 'posterior_sampling'"),
         ({"membres": 4}, "Did you mean `members`"),
         ({"learning_rate": np.nan}, "learning_rate must be"),
+        ({"callback": 3}, "callback must be a function"),
         ({"encoder": nn.Flatten(0)}, r"For 2 rows it gave torch.float32 \[2\]"),
         ({"encoder": nn.Linear(3, 2)}, "encoder must turn"),
         ({"env": gymnasium.vector.SyncVectorEnv([Chain])}, "vector environment"),

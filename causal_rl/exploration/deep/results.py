@@ -1,5 +1,6 @@
 """`explore_deep`, and its result: a run that can be read, taken further, saved and loaded."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -78,6 +79,7 @@ class DeepExploration:
     def __init__(self, run: Run) -> None:
         self._run, self.interrupted = run, False
         self._saved_at: int | None = None
+        self._snapshot: tuple[tuple[int, float], EnsemblePosterior] | None = None
 
     @property
     def steps(self) -> int:
@@ -97,17 +99,23 @@ class DeepExploration:
 
     @property
     def posterior(self) -> EnsemblePosterior:
+        """A snapshot, as `q` and `policy` are: later training does not change it."""
         learner = self._run.learner
         if not learner.updates:
             raise NotConverged(
                 f"Nothing has been learned in {self.steps:,} steps, as updates begin after {self.settings.warm_up:,}. "
                 "Resume the run."
             )
-        return EnsemblePosterior(learner.interface, learner.networks, learner.scale)
+        version = learner.updates, learner.scale
+        if self._snapshot is None or self._snapshot[0] != version:
+            networks = copy.deepcopy(learner.networks)
+            self._snapshot = version, EnsemblePosterior(learner.interface, networks, learner.scale)
+        return self._snapshot[1]
 
-    def q(self, observations: Any) -> np.ndarray:
+    @property
+    def q(self) -> Callable[[Any], np.ndarray]:
         """The members' mean value of each action, in the order of the action space, for one observation or a batch."""
-        return self.posterior.mean(observations)
+        return self.posterior.mean
 
     values = q
 
@@ -158,10 +166,13 @@ class DeepExploration:
     ) -> "DeepExploration":
         """Take ``steps`` more, in place, in any environment with the same spaces. ``settings`` replace the run's own.
 
-        The run is saved to the folder ``checkpoint`` as it goes. ``callback`` is given this result after each step.
+        The run is saved to the folder ``checkpoint`` as it goes. ``callback`` is given this result after each step,
+        from the first update on.
         """
         env, learner = as_environment(env), self._run.learner
         steps, checkpoint_every = as_count(steps, "steps"), as_count(checkpoint_every, "checkpoint_every", 1)
+        if callback is not None and not callable(callback):
+            raise QueryError(f"callback must be a function that takes the result, not {callback!r}.")
         if interface_of(env) != learner.interface:
             raise QueryError("This environment's observations or actions are not the run's. Start a new run for it.")
         chosen = as_settings(**asdict(learner.settings) | settings)
@@ -176,7 +187,7 @@ class DeepExploration:
                     advance(1)
                     if self.steps % checkpoint_every == 0:
                         self._keep(checkpoint)
-                    if callback:
+                    if callback and learner.updates:
                         callback(self)
         return self
 
