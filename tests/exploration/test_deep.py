@@ -267,6 +267,22 @@ def test_a_callback_waits_for_the_first_update_and_can_keep_what_it_sees():
     assert q([0.0]).tolist() == policy.posterior.mean([0.0]).tolist() == then.tolist() != result.q([0.0]).tolist()
 
 
+@pytest.mark.parametrize(("steps", "every"), [(40, 1), (20, 100)])
+def test_diverged_networks_do_not_replace_the_checkpoint(tmp_path, steps, every):
+    settings = SMALL | {"learning_rate": 1e30, "widths": (16, 16), "checkpoint_every": every}
+    with pytest.raises(NotConverged, match="holds the run as it was"):
+        explore_deep(cartpole(), steps=steps, checkpoint=tmp_path, **settings)
+    mended = DeepExploration.load(tmp_path).resume(cartpole(), steps=25, learning_rate=1e-3)
+    assert abs(mended.q(np.zeros(4))).max() < 10
+
+
+def test_diverged_pretraining_is_not_saved(tmp_path):
+    data = record_transitions(cartpole(), lambda _: 0, steps=20)
+    with pytest.raises(NotConverged, match="not finite"):
+        explore_deep(cartpole(), steps=0, offline=data, pretrain=1, learning_rate=1e30, checkpoint=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_damaged_folder_is_refused(tmp_path):
     explore_deep(Chain(), steps=5, checkpoint=tmp_path, **SMALL)
     about = json.loads((path := tmp_path / "ensemble.json").read_text())

@@ -22,6 +22,7 @@ _RUN = ("number", "targeting", "actions")
 
 def save(run: Run, folder: str | Path) -> None:
     learner, replay = run.learner, run.learner.replay
+    learner.require_finite()
     about = {
         "settings": asdict(learner.settings),
         "interface": asdict(learner.interface),

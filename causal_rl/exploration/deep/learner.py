@@ -184,6 +184,12 @@ class Learner:
         for trailing, trained in zip(self._trailing, self._trained, strict=True):
             trailing.lerp_(trained, self.settings.target_rate)
 
+    def require_finite(self) -> None:
+        """A finite gradient can still take the weights so far that the next forward pass overflows."""
+        if self.updates:
+            observations = self.replay.filled["observation"]
+            self.networks.learned(observations[:: math.ceil(len(observations) / self.settings.batch)])
+
     def tensors(self) -> dict[str, Tensor]:
         """Every weight and every statistic of Adam, by name. Writing to them restores a learner."""
         adams = {"mean": self._moments[0], "square": self._moments[1], "count": self._counts}

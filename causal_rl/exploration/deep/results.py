@@ -217,10 +217,13 @@ class DeepExploration:
         """Save at the end, and at Ctrl-C. After an error, such as a NaN loss, the last checkpoint is left as it is."""
         self.interrupted, self._saved_at = False, None
         try:
-            yield
-        except KeyboardInterrupt:
-            self.interrupted = True
-            warnings.warn(f"Interrupted after {self.steps:,} steps. The result holds what was learned.", stacklevel=4)
+            try:
+                yield
+            except KeyboardInterrupt:
+                self.interrupted = True
+                message = f"Interrupted after {self.steps:,} steps. The result holds what was learned."
+                warnings.warn(message, stacklevel=4)
+            self._keep(checkpoint)
         except Exception as error:
             if self._saved_at is not None:
                 error.add_note(f"{checkpoint} holds the run as it was at step {self._saved_at:,}.")
@@ -228,4 +231,3 @@ class DeepExploration:
                 error.partial = self  # type: ignore[attr-defined]
                 error.add_note(f"Its `partial` holds the run as it was at step {self.steps:,}.")
             raise
-        self._keep(checkpoint)
