@@ -283,6 +283,15 @@ def test_diverged_pretraining_is_not_saved(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_resuming_replaces_only_the_runs_own_checkpoint(tmp_path):
+    first = explore_deep(Chain(), steps=5, checkpoint=tmp_path, **SMALL).resume(Chain(), steps=1, checkpoint=tmp_path)
+    DeepExploration.load(tmp_path).resume(Chain(), steps=2, checkpoint=tmp_path)
+    for other in (explore_deep(cartpole(), steps=9, **SMALL), first):  # The folder has moved on from the first.
+        with pytest.raises(FileError, match="holds a run already"):
+            other.resume(Chain() if other is first else cartpole(), steps=1, checkpoint=tmp_path)
+    assert DeepExploration.load(tmp_path).steps == 8
+
+
 def test_a_damaged_folder_is_refused(tmp_path):
     explore_deep(Chain(), steps=5, checkpoint=tmp_path, **SMALL)
     about = json.loads((path := tmp_path / "ensemble.json").read_text())

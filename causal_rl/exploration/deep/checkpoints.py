@@ -1,5 +1,7 @@
 """A deep run on disk, whole enough to go on bit for bit."""
 
+import hashlib
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
@@ -38,6 +40,7 @@ def save(run: Run, folder: str | Path) -> None:
     arrays = {name: tensor.detach().cpu().numpy() for name, tensor in learner.tensors().items()}
     arrays |= _columns("replay", replay.filled) | _columns("history", np.array(run.history, HISTORY))
     FORMAT.save(folder, about, arrays | ({} if run.episode.over else {"observation": run.episode.observation}))
+    run.saves.add(_digest(folder))
 
 
 def load(folder: str | Path, encoder: torch.nn.Module | None, device: torch.device) -> Run:
@@ -67,15 +70,26 @@ def load(folder: str | Path, encoder: torch.nn.Module | None, device: torch.devi
             tensor.copy_(torch.tensor(arrays[name]))
         for name, column in columns.items():
             column[...] = arrays[name]
-        run.history = history.tolist()
+        run.history, run.saves = history.tolist(), {_digest(folder)}
         return run
 
 
-def require_unused(folder: str | Path) -> None:
-    if Path(folder, f"{FORMAT.name}.json").exists():
+def require_unused(folder: str | Path, own: Collection[str] = ()) -> None:
+    """Refuse a folder that holds a run, unless it is one of the asking run's ``own`` saves."""
+    if _header(folder).exists() and _digest(folder) not in own:
         raise FileError(
-            f"{folder} holds a run already. Go on with it by `DeepExploration.load`, or pick another folder."
+            f"{folder} holds a run already, which this one neither saved nor was loaded from. Go on with it by "
+            "`DeepExploration.load`, or pick another folder."
         )
+
+
+def _header(folder: str | Path) -> Path:
+    return Path(folder, f"{FORMAT.name}.json")
+
+
+def _digest(folder: str | Path) -> str:
+    """Tells one save from another, since the header names the arrays by their content."""
+    return hashlib.sha256(_header(folder).read_bytes()).hexdigest()
 
 
 def _columns(prefix: str, records: np.ndarray) -> dict[str, np.ndarray]:

@@ -178,6 +178,8 @@ class DeepExploration:
         chosen = as_settings(**asdict(learner.settings) | settings)
         if changed := [name for name in FIXED if getattr(chosen, name) != getattr(learner.settings, name)]:
             raise QueryError(f"A run cannot change its {listing(changed)}. Start a new one.")
+        if checkpoint is not None:
+            checkpoints.require_unused(checkpoint, self._run.saves)
         learner.settings = chosen
         with self._kept(checkpoint):
             learner.pretrain()

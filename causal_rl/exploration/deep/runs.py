@@ -23,6 +23,8 @@ class Run:
         self.episode, self.number, self.targeting = loop.Episode(None, over=True), 0, 0
         self.actions: list[int] = []
         self.history: list[Any] = []
+        self.saves: set[str] = set()
+        """The digests of what this run saved or was loaded from, which its checkpoints may replace."""
 
     def stepping(self, env: gymnasium.Env, steps: int) -> Iterator[None]:
         """Yields after each step, when the run is fit to be saved."""
