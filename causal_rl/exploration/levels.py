@@ -101,8 +101,14 @@ class LevelSampler:
 
     def update(self, level: int, score: float, disagreement: float = 0.0) -> None:
         """Take in one finished episode. PLR's ``score`` is its mean |GAE advantage|."""
-        if not math.isfinite(score + disagreement):
-            raise QueryError(f"Level {level} has score {score} and disagreement {disagreement}. Both must be finite.")
+        try:
+            finite = math.isfinite(score) and math.isfinite(disagreement)
+        except (TypeError, ValueError):
+            finite = False
+        if not finite:
+            raise QueryError(
+                f"Level {level} has score {score!r} and disagreement {disagreement!r}. Both must be finite numbers."
+            )
         place = self._places(np.array([level]))
         self._by_score.assign(place, score)
         self._by_disagreement.assign(place, disagreement)

@@ -292,6 +292,19 @@ def test_resuming_replaces_only_the_runs_own_checkpoint(tmp_path):
     assert DeepExploration.load(tmp_path).steps == 8
 
 
+def test_a_recorded_policy_sees_what_the_environment_gives():
+    env, seen = gymnasium.make("causal_rl/Traffic-v0"), []
+    data = record_transitions(env, lambda observation: seen.append(observation["image"]) or 1, steps=12)
+    assert np.array_equal(seen, data["observations"])
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "causal_rl/Traffic-v0"])
+def test_all_that_reset_returns_is_not_an_observation(name):
+    env = gymnasium.make(name)
+    with pytest.raises(QueryError, match="only the first item"):
+        explore_deep(env, steps=20, **SMALL).q(env.reset(seed=0))
+
+
 def test_a_damaged_folder_is_refused(tmp_path):
     explore_deep(Chain(), steps=5, checkpoint=tmp_path, **SMALL)
     about = json.loads((path := tmp_path / "ensemble.json").read_text())
@@ -319,6 +332,7 @@ ROW = {"observations": [[0]], "actions": [1], "rewards": [0], "next_observations
         ({"membres": 4}, "Did you mean `members`"),
         ({"learning_rate": np.nan}, "learning_rate must be"),
         ({"callback": 3}, "callback must be a function"),
+        ({"encoder": nn.LazyLinear(8)}, "lazy layers"),
         ({"encoder": nn.Flatten(0)}, r"For 2 rows it gave torch.float32 \[2\]"),
         ({"encoder": nn.Linear(3, 2)}, "encoder must turn"),
         ({"env": gymnasium.vector.SyncVectorEnv([Chain])}, "vector environment"),

@@ -200,3 +200,9 @@ def test_an_environment_that_picks_its_own_levels_is_refused():
     vector(Echo)  # This one's metadata must not be taken for the other's.
     with pytest.raises(QueryError, match='autoreset_mode="Disabled"'):
         LevelReplay(resetting, LevelSampler([7]))
+
+
+@pytest.mark.parametrize("measures", [(None,), ("0.5",), (0.5, None), (np.ones(2),)])
+def test_a_score_must_be_one_number(measures):
+    with pytest.raises(QueryError, match="finite numbers"):
+        LevelSampler(range(3)).update(1, *measures)

@@ -2,6 +2,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -9,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from stable_baselines3.common.buffers import RolloutBuffer
 
 from causal_rl.envs.level_family import LevelFamily
-from causal_rl.errors import CausalRLError, FileError, NotConverged
+from causal_rl.errors import CausalRLError, FileError, NotConverged, QueryError
 from causal_rl.exploration.encoders import make_encoder
 from causal_rl.exploration.level_replay import LevelReplay
 from causal_rl.exploration.levels import LevelSampler
@@ -222,3 +223,11 @@ def test_the_layer_for_codes_matches_a_dense_layer_on_their_one_hot_form():
         torch.testing.assert_close(*gradients)
     with pytest.raises(CausalRLError, match="outside its space"):
         layer(torch.tensor([[2, 2, 0]]))
+
+
+def test_settings_of_the_wrong_type_are_refused():
+    with pytest.raises(QueryError, match="bfloat16 must be True or False"):
+        Settings(bfloat16="no")
+    envs = gymnasium.make_vec("CartPole-v1", 2, "sync", vector_kwargs={"autoreset_mode": "Disabled"})
+    with pytest.raises(QueryError, match=r"must be a `ppo\.Settings`"):
+        PPO(envs, LevelSampler([1]), {"clip": 0.1})

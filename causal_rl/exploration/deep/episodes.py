@@ -20,12 +20,14 @@ class Episodes:
         self.env, self.interface, self.seed, self.number = env, interface, seed, number
         self.actions: list[int] = []
         self.total = 0.0
+        self.seen: Any = None
+        """The latest observation, as the environment gave it."""
 
     def reset(self) -> tuple[np.ndarray, dict[str, Any]]:
         self.number, self.actions, self.total = self.number + 1, [], 0.0
         seed = int(np.random.SeedSequence([self.seed, self.number]).generate_state(1)[0] >> 1)
-        observation, info = self.env.reset(seed=seed)
-        return self.interface.read(observation), info
+        self.seen, info = self.env.reset(seed=seed)
+        return self.interface.read(self.seen), info
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         observation, given, terminated, truncated, info = self.env.step(self.interface.action(action))
@@ -34,7 +36,7 @@ class Episodes:
         if not math.isfinite(reward := float(given)):
             raise QueryError(f"The environment gave the reward {reward} in episode {self.number}. Clip or replace it.")
         self.actions.append(action)
-        self.total += reward
+        self.seen, self.total = observation, self.total + reward
         return self.interface.read(observation), reward, terminated, truncated, info
 
     def retrace(self, actions: list[int], observation: np.ndarray) -> bool:

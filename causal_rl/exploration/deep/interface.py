@@ -33,15 +33,17 @@ class Interface:
 
     def read(self, observations: Any) -> np.ndarray:
         """A copy of one observation, or of a batch. A MiniGrid observation is read for its image."""
-        if isinstance(observations, Mapping):
-            observations = observations["image"]
-        elif isinstance(observations, list | tuple) and observations and isinstance(observations[0], Mapping):
-            observations = [observation["image"] for observation in observations]
-        given = np.asarray(observations)
+        try:
+            given = np.asarray(_images(observations))
+            array = given.astype(self.dtype, order="C")
+        except (KeyError, TypeError, ValueError) as error:
+            raise QueryError(
+                f"An observation is an array of numbers with the shape {tuple(self.shape)}, and these are not "
+                f"({type(error).__name__}: {error}). Of what `reset` or `step` returns, pass only the first item."
+            ) from None
         axes = given.ndim - len(self.shape)
         if axes not in (0, 1) or list(given.shape[axes:]) != self.shape:
             raise QueryError(f"An observation has the shape {tuple(self.shape)}, and these have {given.shape}.")
-        array = given.astype(self.dtype, order="C")
         if self.dtype == "uint8" and given.dtype != np.uint8 and (array != given).any():
             raise QueryError("Observations are whole numbers from 0 to 255, and these are not. Pass them unscaled.")
         if self.dtype != "uint8" and not np.isfinite(array).all():
@@ -75,6 +77,12 @@ def interface_of(env: gymnasium.Env) -> Interface:
     variables = list(model.observed) if model and model.observation_space is space else []
     dtype = "uint8" if as_bytes else "float32"
     return Interface(list(space.shape), dtype, bool(cells), _actions(env.action_space), variables)
+
+
+def _images(observations: Any) -> Any:
+    if isinstance(observations, list | tuple) and observations and isinstance(observations[0], Mapping):
+        return [observation["image"] for observation in observations]
+    return observations["image"] if isinstance(observations, Mapping) else observations
 
 
 def _is_minigrid(env: gymnasium.Env) -> bool:

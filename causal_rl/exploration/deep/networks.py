@@ -144,6 +144,8 @@ class Networks(nn.Module):
 def _encoder(interface: Interface, encoder: Encoder, generator: torch.Generator) -> tuple[nn.Sequential, nn.Module]:
     """The fixed layers that prepare observations, and the trained ones that follow."""
     if isinstance(encoder, nn.Module):
+        if any(map(nn.parameter.is_lazy, [*encoder.parameters(), *encoder.buffers()])):
+            raise QueryError("The encoder has lazy layers, with no weights yet. Call it once on a batch first.")
         return nn.Sequential(), encoder
     space, width = _space(interface), math.prod(interface.shape)
     picture = interface.dtype == "uint8" and len(space.shape) == 3 and sorted(space.shape)[1] >= SMALLEST_PICTURE

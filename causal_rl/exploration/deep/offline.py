@@ -20,24 +20,24 @@ COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminate
 
 
 def record_transitions(
-    env: gymnasium.Env, policy: Callable[[np.ndarray], Any], *, steps: int, epsilon: float = 0.0, seed: int | None = 0
+    env: gymnasium.Env, policy: Callable[[Any], Any], *, steps: int, epsilon: float = 0.0, seed: int | None = 0
 ) -> dict[str, np.ndarray]:
     """Run ``policy``, with a share ``epsilon`` of random actions. Gives what ``offline=`` takes, and ``truncated``."""
     env = as_environment(env)
     interface, seed, epsilon = interface_of(env), as_seed(seed) % 2**64, within(epsilon, "epsilon", "[0, 1]")
     random, recorded = np.random.default_rng(seed), []
+    episodes, over = Episodes(env, interface, seed, 0), loop.Episode(None, over=True)
 
     def execute(observation: np.ndarray, elapsed: int) -> int:
         if random.random() < epsilon:
             return int(random.integers(len(interface.actions)))
-        return int(interface.numbers([policy(observation)])[0])
+        return int(interface.numbers([policy(episodes.seen)])[0])
 
     def learn(step: loop.Transition) -> None:
         recorded.append(step._replace(action=interface.action(step.action)))
         advance(1)
 
     with progress("Recording", steps := as_count(steps, "steps", 1)) as advance:
-        episodes, over = Episodes(env, interface, seed, 0), loop.Episode(None, over=True)
         loop.run(episodes, loop.Parts(execute, learn=learn), loop.Schedule(), over, steps)
     return {name: np.array([step[place] for step in recorded]) for place, name in enumerate([*COLUMNS, "truncated"])}
 

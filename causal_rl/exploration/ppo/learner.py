@@ -47,6 +47,8 @@ class PPO:
         device: str = "cpu",
         seed: int | None = None,
     ) -> None:
+        if not isinstance(settings, Settings):
+            raise QueryError(f"settings must be a `ppo.Settings`, such as Settings(clip=0.1), not {settings!r}.")
         replay = LevelReplay(envs, sampler)
         observations, actions = _spaces(envs)
         self.sampler, self.settings, self._rollout_size = sampler, settings, settings.rollout_steps * envs.num_envs

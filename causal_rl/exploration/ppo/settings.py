@@ -39,6 +39,10 @@ class Settings:
             self._require(name, 0, math.inf, "of at least 0")
         for name in ("discount", "gae_lambda"):
             self._require(name, 0, 1, "from 0 to 1")
+        for name in ("normalise_returns", "bfloat16"):
+            if (flag := getattr(self, name)) not in (True, False):
+                raise QueryError(f"{name} must be True or False, not {flag!r}.")
+            object.__setattr__(self, name, bool(flag))
 
     def _require(self, name: str, least: float, most: float, wording: str) -> None:
         number = as_number(getattr(self, name))
