@@ -1,5 +1,6 @@
 """Reads the command line's short forms for models, policies, interventions and evidence."""
 
+import difflib
 import functools
 import inspect
 import math
@@ -34,11 +35,20 @@ def load_model(source: str, params: Iterable[str] = ()) -> crl.CausalMDP:
 
 def load_environment(source: str) -> crl.CausalMDP | gymnasium.Env | str:
     """What `load_model` takes, an environment as ``file.py:name``, or a Gymnasium id, which is left as it is."""
-    if not file_and_name(source) and source.replace("-", "_") not in envs.MODELS:
+    if not file_and_name(source) and not _means_ready_model(source):
         return source
     if not isinstance(found := _made(source), crl.CausalMDP | gymnasium.Env):
         raise ModelError(f"`{source}` is not an environment or a CausalMDP, and does not make one without arguments.")
     return found
+
+
+def _means_ready_model(source: str) -> bool:
+    """Whether it is a ready model's name, or else is close to one and has none of the marks of a Gymnasium id."""
+    if (name := source.replace("-", "_")) in envs.MODELS:
+        return True
+    if re.search(r"[:/]|-v\d+$", source) or any(spec.name == source for spec in gymnasium.registry.values()):
+        return False
+    return bool(difflib.get_close_matches(name.lower(), envs.MODELS))
 
 
 def _made(source: str) -> Any:

@@ -21,18 +21,16 @@ from causal_rl.scm.world import World
 
 
 class EnvironmentHost:
-    """An observation's code is the order in which it was first seen."""
+    """An observation's code is the order in which it was first seen. ``time_limit`` is one that the user asked for."""
 
     kernel = 0
 
-    def __init__(self, env: gymnasium.Env, layout: Layout, seed: int) -> None:
+    def __init__(self, env: gymnasium.Env, layout: Layout, seed: int, time_limit: int | None = None) -> None:
         self.env, self.layout, self.slots = env, layout, np.zeros(1, SLOTS)
-        self._seed = seed
+        self._seed, self._time_limit = seed, time_limit or 0
         self._codes: dict[tuple[int, ...], int] = {}
         self._observation: Any = None
-        self._elapsed, choices = 0, layout.choices
-        single = isinstance(env.action_space, gymnasium.spaces.Discrete)
-        self._actions = choices[:, 0].tolist() if single else choices.reshape(-1, *env.action_space.shape or ())
+        self._elapsed, self._actions = 0, [layout.action(choice) for choice in layout.choices]
         self._timed_success = getattr(env.unwrapped, "_reward", None) if is_full_grid(env) else None
         self._request, self._answer = self.slots["action"], self.slots[["reward", "code", "terminated", "truncated"]]
 
@@ -45,6 +43,11 @@ class EnvironmentHost:
             reward, self._elapsed = float(gained), self._elapsed + 1
             if not math.isfinite(reward):
                 raise MechanismError(f"The environment paid {reward} on reaching {observation!r}. Make it finite.")
+            if truncated and not terminated and self._elapsed < self._time_limit:
+                raise QueryError(
+                    f"The environment cut an episode after {self._elapsed:,} steps, short of time_limit="
+                    f"{self._time_limit:,}. Lift its own limit. To have both, wrap it in gymnasium.wrappers.TimeLimit."
+                )
             if terminated and self._timed_success and reward == self._timed_success():
                 reward = 1.0  # What MiniGrid pays falls with the step count, which the grid does not show.
         self._observation = observation

@@ -12,15 +12,19 @@ import numpy as np
 from gymnasium import spaces
 
 from causal_rl.bridges.environment import CausalEnv
-from causal_rl.errors import ModelError, QueryError
+from causal_rl.errors import ModelError, QueryError, listing
 from causal_rl.interventions.episodes import unused
 from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.policies import as_step
 from causal_rl.scm.timed import FOREVER
 from causal_rl.scm.world import World
 
 MOST_ACTIONS = 10_000
 MOST_VALUES = 2**24
 """A Q table with more entries than this has rows for the states that were seen, and not for all that were declared."""
+
+_AGENT = 10
+"""MiniGrid's code for the agent's cell, which the whole grid has and the agent's own view lacks."""
 
 _DISCRETE = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 Levels = dict[str, range]
@@ -30,17 +34,24 @@ Levels = dict[str, range]
 class Layout:
     """The values along each axis of a Q table. The first of ``levels`` is the step if the task is ``timed``.
 
-    A MiniGrid picture has no ``levels``. ``named`` says that the names are a model's own.
+    A MiniGrid picture has no ``levels``. ``named`` says that the names are a model's own. ``action_form`` is the
+    shape of the environment's action space.
     """
 
     levels: Levels
     actions: Levels
     timed: bool = False
     named: bool = False
+    action_form: tuple[int, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.levels.values()))
+
+    @property
+    def observed(self) -> Levels:
+        """The ``levels`` but for the step."""
+        return dict(list(self.levels.items())[self.timed :])
 
     @property
     def size(self) -> int:
@@ -63,6 +74,31 @@ class Layout:
         """An observation as whole numbers, one for each axis."""
         clock = (min(step, self.shape[0] - 1),) if self.timed else ()
         return (*clock, *_numbers(observation))
+
+    def read(self, observation: Any, step: int | None, width: int) -> tuple[int, ...]:
+        """The `key` of an observation from a user, which must have ``width`` numbers. On a model it may be by name."""
+        names = list(self.observed)
+        if self.named and isinstance(observation, Mapping):
+            if observation.keys() != set(names):
+                raise QueryError(
+                    f"An observation holds {listing(names)}, not {listing(observation)}. Give each a value."
+                )
+            observation = [observation[name] for name in names]
+        key = self.key(observation, as_step(step) if self.timed else 0)
+        if self.levels and len(key) != width:
+            raise QueryError(
+                f"The observation {observation!r} does not fit. Give a value for each of {listing(names)}."
+            )
+        if not self.levels and (len(key) != width or not _shows_agent(observation)):
+            raise QueryError(
+                "This observation is not a whole grid like those that were explored. Use the same task and wrappers. "
+                "A MiniGrid id is explored under minigrid.wrappers.FullyObsWrapper."
+            )
+        return key
+
+    def action(self, choice: np.ndarray) -> Any:
+        """A row of `choices`, as a member of the environment's action space."""
+        return choice.reshape(self.action_form) if self.action_form else choice.item()
 
     def places(self, keys: np.ndarray) -> np.ndarray:
         """Where each row of keys lies in the flattened table."""
@@ -88,24 +124,45 @@ def _numbers(observation: Any) -> list[int]:
     return np.ravel(observation).tolist()
 
 
+def _shows_agent(observation: Any) -> bool:
+    picture = observation.get("image") if isinstance(observation, Mapping) else observation
+    return bool(np.any(np.atleast_1d(np.asarray(picture))[..., 0] == _AGENT))
+
+
 def as_environment(env: Any, time_limit: int | None = None) -> gymnasium.Env:
     """A model, a Gymnasium environment or the id of one. A MiniGrid id gives the fully observed environment.
 
-    ``time_limit`` takes the place of the limit that a model or an id comes with.
+    ``time_limit`` takes the place of the limit that a model or an id comes with. An environment's own stays.
     """
     if isinstance(env, CausalMDP):
         return CausalEnv(env, time_limit)
     if isinstance(env, str):
         grid = env.startswith(("MiniGrid-", "BabyAI-"))
         wrap = importlib.import_module("minigrid.wrappers").FullyObsWrapper if grid else lambda made: made
+        settings: dict[str, Any] = {"max_steps": time_limit} if grid and time_limit else {}
         try:
-            return wrap(gymnasium.make(env, max_episode_steps=time_limit))
+            return wrap(gymnasium.make(env, max_episode_steps=time_limit, **settings))
         except (gymnasium.error.Error, ModuleNotFoundError) as error:
             raise ModelError(f"Gymnasium cannot make `{env}`. {error}") from None
     if not isinstance(env, gymnasium.Env):
         hint = "Call it first." if callable(env) else "From a vector environment, pass one copy."
         raise ModelError(f"Expected a CausalMDP, a Gymnasium environment or its id, not {env!r}. {hint}")
+    if time_limit and (own := own_time_limit(env)) and own < time_limit:
+        raise QueryError(
+            f"This environment cuts episodes after {own:,} steps, and time_limit={time_limit:,} cannot lift that. "
+            "Make it with the longer limit, or pass its id or its model."
+        )
     return env
+
+
+def own_time_limit(env: gymnasium.Env) -> int | None:
+    """The tightest limit that the environment declares, in a wrapper or as a model's."""
+    limits = [env.unwrapped.time_limit] if isinstance(env.unwrapped, CausalEnv) else []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(filter(None, limits), default=None)
 
 
 def is_full_grid(env: gymnasium.Env) -> bool:
@@ -132,31 +189,37 @@ def layout_of(env: gymnasium.Env) -> Layout:
             f"`explore` needs Discrete or MultiDiscrete actions, not {env.action_space}. Declare them as Discrete, or "
             "wrap the environment in gymnasium.wrappers.DiscretizeAction."
         )
-    actions = _levels(env.action_space, "action")
+    actions, form = _levels(env.action_space, "action"), env.action_space.shape
     if (count := math.prod(map(len, actions.values()))) > MOST_ACTIONS:
         raise QueryError(f"There are {count:,} joint actions, and a table takes {MOST_ACTIONS:,}. Declare fewer.")
     if is_full_grid(env):
-        return Layout({}, actions)
+        return Layout({}, actions, action_form=form)
     levels, core = _levels(env.observation_space, "state"), env.unwrapped
     if not isinstance(core, CausalEnv):
-        return Layout(levels, actions)
+        return Layout(levels, actions, action_form=form)
     model, world = core.model, World(core.model)
     same_spaces = (env.observation_space, env.action_space) == (core.observation_space, core.action_space)
     if named := same_spaces and bool(model.observe):
         levels = dict(zip(model.observe, levels.values(), strict=True))
         actions = dict(zip(model.action, actions.values(), strict=True))
     steps = model.horizon or (world.settles + 1 if world.next_change(0) < FOREVER else 0)
-    return Layout(({unused("step", levels): range(steps)} if steps else {}) | levels, actions, bool(steps), named)
+    clock = {unused("step", levels): range(steps)} if steps else {}
+    return Layout(clock | levels, actions, bool(steps), named, form)
 
 
-def _levels(space: spaces.Space, name: str) -> Levels:
+def _levels(space: spaces.Space, name: str, prefix: str = "") -> Levels:
+    """An axis for each number in a member of ``space``. The keys of an inner `Dict` take the ``prefix`` of its own."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = (
-            {str(key): space[key] for key in sorted(space.spaces)}
+            {f"{prefix}{key}": space[key] for key in sorted(space.spaces)}
             if isinstance(space, spaces.Dict)
             else {f"{name}_{index}": part for index, part in enumerate(space)}
         )
-        return {key: levels for label, part in parts.items() for key, levels in _levels(part, label).items()}
+        axes: Levels = {}
+        for label, part in parts.items():
+            for key, levels in _levels(part, label, f"{label}_").items():
+                axes[unused(key, axes)] = levels
+        return axes
     if not isinstance(space, _DISCRETE):
         raise QueryError(
             f"`explore` cannot tabulate the observation `{name}`, a {space}. Make it Discrete, or flatten the whole "

@@ -17,10 +17,10 @@ RESET = -1
 SLOTS = np.dtype(
     [("reward", np.float64), ("stream", np.uint64)]
     + [(name, np.int64) for name in ("action", "code", "terminated", "truncated")]
-    + [(name, np.int64) for name in ("state", "seen", "elapsed", "episodes", "steps")]
+    + [(name, np.int64) for name in ("state", "seen", "elapsed", "episodes", "steps", "random", "cuts")]
 )
 SHORTEST_CUT, CUT_PER_STATE = 1000, 10
-"""An episode that nothing else ends is cut after this many steps, so that no trap holds the learner for ever."""
+"""With no time limit, an episode is cut after this many steps, so that no trap holds the learner for ever."""
 
 
 def call_python(address: int) -> None:
@@ -36,7 +36,8 @@ def call_kernel(address: int, slots: np.ndarray) -> bool:
 class Port(NamedTuple):
     """``states[code]`` numbers the environment's own codes, and ``codes[state]`` undoes that.
 
-    A state is ``live`` once the learner has stood in it with the episode not terminated.
+    A state is ``live`` once the learner has stood in it with the episode not terminated. With no ``time_limit``,
+    ``successors`` holds where each pair last led.
     """
 
     slots: np.ndarray
@@ -44,6 +45,7 @@ class Port(NamedTuple):
     codes: np.ndarray
     live: np.ndarray
     visits: np.ndarray
+    successors: np.ndarray
     python: int
     kernel: int = 0
     time_limit: int = NO_LIMIT
@@ -62,9 +64,26 @@ class Port(NamedTuple):
         self.visits[before, action] += 1
         slots["elapsed"] += 1
         slots["steps"] += 1
-        limit = min(self.time_limit, max(SHORTEST_CUT, CUT_PER_STATE * slots["seen"]))
-        truncated = slots["truncated"] != 0 or slots["elapsed"] >= limit
-        return state, slots["reward"], slots["terminated"] != 0, truncated, None
+        late = self.overdue(before, action) if self.time_limit == NO_LIMIT else slots["elapsed"] >= self.time_limit
+        return state, slots["reward"], slots["terminated"] != 0, slots["truncated"] != 0 or late, None
+
+    def overdue(self, before: int, action: int) -> bool:
+        """Whether to cut an episode that has no time limit, after this step.
+
+        Where moves are certain, no state is more steps away than there are states. Once one has proved random, a state
+        may take any time to reach. The cuts then come at 1, 2, 1, 4, 1, 2, 1, 8, ... times that length, which gives
+        each length an equal share of the steps.
+        """
+        slots = self.slots[0]
+        if self.successors[before, action] != 0 and self.successors[before, action] != slots["state"]:
+            slots["random"] = 1
+        self.successors[before, action] = slots["state"]
+        turn = slots["cuts"] + 1
+        stretch = turn & -turn  # The largest power of two that divides it.
+        if slots["elapsed"] < stretch * max(SHORTEST_CUT, CUT_PER_STATE * slots["seen"]):
+            return False
+        slots["cuts"] += slots["random"]
+        return True
 
     def request(self, action: int) -> int:
         slots = self.slots[0]

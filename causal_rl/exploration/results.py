@@ -23,7 +23,22 @@ if TYPE_CHECKING:
 
 FORMAT = Format("exploration", 1)
 HISTORY = ("steps", "episodes", "states", "tried", "untried", "error")
+AXES = ("levels", "actions")
 ARRAYS = ("keys", "live", "q", "visits", "best", "history", "errors")
+
+
+class GymnasiumPolicy(TablePolicy):
+    """A table that reads an observation, and gives an action, in the forms of a Gymnasium environment's spaces."""
+
+    def __init__(self, layout: Layout, tables: dict[str, np.ndarray]) -> None:
+        super().__init__(layout.observed, tables, layout.timed)
+        self._layout = layout
+
+    def __call__(self, *values: Any, step: int | None = None, **named: Any) -> Any:
+        if len(values) == 1 and not named:
+            values = self._layout.read(values[0], step, len(self._layout.levels))[self.timed :]
+        chosen = super().__call__(*values, step=step, **named)
+        return self._layout.action(np.array(list(chosen.values()) if isinstance(chosen, dict) else chosen))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,19 +85,21 @@ class Exploration:
         """Each state that was seen, as a row of whole numbers, in the order of first sight."""
         return self._seen["keys"]
 
-    def values(self, observation: Any, step: int = 0) -> np.ndarray:
-        """The value of each action on an observation as the environment gives it, which must have been seen."""
-        return self._seen["q"][self._row(observation, step)].reshape(self._layout.action_shape)
+    def values(self, observation: Any, step: int | None = None) -> np.ndarray:
+        """The value of each action on an observation that was seen. Where `q` has a step axis, ``step`` is required."""
+        if (row := self._row(observation, step)) is None:
+            raise QueryError("This observation never came up, so it has no values. Explore for more steps.")
+        return self._seen["q"][row].reshape(self._layout.action_shape)
 
     @cached_property
     def policy(self) -> Any:
-        """Call it on an observation. It takes the first action in a state that was never seen."""
+        """Call it as you would `values`. It takes the first action in a state that was never seen."""
         layout = self._layout
-        if not layout.listed or not (layout.named or len(layout.actions) == 1):
+        if not layout.listed:
             return self._act
         choices = layout.choices[layout.spread(self.observations, self._seen["best"])]
         tables = {name: column.reshape(layout.shape) for name, column in zip(layout.actions, choices.T, strict=True)}
-        return TablePolicy(dict(list(layout.levels.items())[layout.timed :]), tables, layout.timed)
+        return TablePolicy(layout.observed, tables, layout.timed) if layout.named else GymnasiumPolicy(layout, tables)
 
     @cached_property
     def posterior(self) -> QPosterior | None:
@@ -143,16 +160,17 @@ class Exploration:
         """Write ``exploration.json`` and the safetensors file that it names."""
         layout = self._layout
         about = {"strategy": self.strategy, "discount": self.discount, "interrupted": self.interrupted}
-        about |= {"timed": layout.timed, "named": layout.named}
-        for part in ("levels", "actions"):
+        about |= {"timed": layout.timed, "named": layout.named, "action_form": list(layout.action_form)}
+        for part in AXES:
             about[part] = {name: [values.start, values.stop] for name, values in getattr(layout, part).items()}
         FORMAT.save(folder, about, self._seen | {f"evidence.{name}": array for name, array in self._evidence.items()})
 
     @classmethod
     def load(cls, folder: str | Path) -> "Exploration":
         with FORMAT.reading(folder) as (about, arrays):
-            axes = ({name: range(*ends) for name, ends in about[part].items()} for part in ("levels", "actions"))
-            layout = Layout(next(axes), next(axes), about["timed"], about["named"])
+            levels, actions = ({name: range(*ends) for name, ends in about[part].items()} for part in AXES)
+            form = about.get("action_form", [len(actions)] if len(actions) > 1 else [])
+            layout = Layout(levels, actions, about["timed"], about["named"], tuple(form))
             seen = {name: arrays.pop(name) for name in ARRAYS}
             evidence = {name.removeprefix("evidence."): array for name, array in arrays.items()}
             return cls(about["strategy"], about["discount"], about["interrupted"], layout, seen, evidence)
@@ -168,15 +186,12 @@ class Exploration:
     def _row_of(self) -> dict[tuple[int, ...], int]:
         return {tuple(key): row for row, key in enumerate(self.observations.tolist())}
 
-    def _row(self, observation: Any, step: int) -> int:
-        if (row := self._row_of.get(self._layout.key(observation, step))) is None:
-            raise QueryError("This observation never came up, so it has no values. Explore for more steps.")
-        return row
+    def _row(self, observation: Any, step: int | None) -> int | None:
+        return self._row_of.get(self._layout.read(observation, step, self.observations.shape[1]))
 
-    def _act(self, observation: Any, step: int = 0) -> Any:
-        row = self._row_of.get(self._layout.key(observation, step))
-        choice = self._layout.choices[0 if row is None else self._seen["best"][row]]
-        return choice if len(choice) > 1 else choice.item()
+    def _act(self, observation: Any, step: int | None = None) -> Any:
+        row = self._row(observation, step)
+        return self._layout.action(self._layout.choices[0 if row is None else self._seen["best"][row]])
 
     def __repr__(self) -> str:
         steps, episodes, states, tried, untried, error = self._seen["history"][-1]

@@ -12,7 +12,7 @@ from causal_rl.exploration import loop
 from causal_rl.exploration.hosts import EnvironmentHost, ModelHost
 from causal_rl.exploration.learners import Estimate, Strategy, Task, carry_over
 from causal_rl.exploration.model_kernel import kernel_for
-from causal_rl.exploration.observations import layout_of
+from causal_rl.exploration.observations import layout_of, own_time_limit
 from causal_rl.exploration.port import Port
 
 FIRST_REVIEW, REVIEW_GROWTH = 32, 1.15
@@ -40,11 +40,11 @@ class Run:
         compiled: bool = True,
     ) -> None:
         self.strategy, self.layout, seed = strategy, layout_of(env), seed % 2**64
-        self._limit, stepped = time_limit or loop.NO_LIMIT, EnvironmentHost(env, self.layout, seed)
+        self._limit = time_limit or own_time_limit(env) or loop.NO_LIMIT
+        stepped = EnvironmentHost(env, self.layout, seed, time_limit)
         self._host: EnvironmentHost | ModelHost = stepped
         compiled, kernel = compiled and strategy.compiled, kernel and strategy.compiled
         if kernel and type(env) is CausalEnv and not self.layout.timed and (function := kernel_for(env.model)):
-            self._limit = min(self._limit, env.time_limit or loop.NO_LIMIT)
             self._host = ModelHost(env.model, self.layout, seed, function)
         actions = math.prod(self.layout.action_shape)
         self._spare = max(SPARE_VALUES // actions, 16)
@@ -106,7 +106,8 @@ class Run:
         host, room = self._host, self._task.states
         states, codes = np.zeros(host.table_size(room), np.int32), np.zeros(room, np.int64)
         live, visits = np.zeros(room, bool), np.zeros((room, self._task.actions), np.int64)
-        return Port(host.slots, states, codes, live, visits, id(host), host.kernel, self._limit)
+        successors = np.zeros(visits.shape, np.int32)
+        return Port(host.slots, states, codes, live, visits, successors, id(host), host.kernel, self._limit)
 
     def _make_room(self) -> None:
         room, used = self._task, (self.task.states, self.strategy.edges(self.explorer))

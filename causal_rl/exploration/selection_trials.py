@@ -98,8 +98,7 @@ class Contest(Strategy):
     candidates: Sequence[Candidate]
     compiled: ClassVar[bool] = False
 
-    @property
-    def schedule(self) -> Schedule:
+    def schedule(self, discount: float) -> Schedule:
         return Schedule(horizon=STINT, retarget=True)
 
     def explorer(self, task: Task) -> Trials:

@@ -5,9 +5,9 @@ out any one of them. So the worst intervention is found at the worst state, with
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,20 +32,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class _Errors:
-    """One model's max_a |Q − Q*| at each state: NaN where it is terminal, or was left out as unreachable."""
+    """One model's max_a |Q − Q*| as ``[step, state]``: NaN where it is terminal, or was left out as unreachable.
+
+    ``covered`` marks the states that were not left out at step 0.
+    """
 
     model: CausalMDP
     course: Course
-    by_state: np.ndarray
+    by_step: np.ndarray
     covered: np.ndarray
+
+    @property
+    def by_state(self) -> np.ndarray:
+        return np.fmax.reduce(self.by_step)
 
     def under(self, do: DoLike) -> float:
         codes, mass = start_under(self.model, do, "under")
         if len(outside := codes[~self.covered[codes]]):
+            when = " at step 0" if self.model.horizon else ""
             raise QueryError(
-                f'{self.course.states.describe(outside[0])} is not reachable. Use over="domain" to cover it.'
+                f'{self.course.states.describe(outside[0])} is not reachable{when}. Use over="domain" to cover it.'
             )
-        return float(mass @ np.nan_to_num(self.by_state[codes]))
+        return float(mass @ np.nan_to_num(self.by_step[0, codes]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,68 +118,81 @@ def causal_error(
 ) -> CausalError:
     """The least ε for which ``q`` is causally correct, in one model or in each of a family.
 
-    ``q`` is a table shaped as `Solution.q` or as ``[state, action]``, a solution, a function of named variables and
-    the actions, a function of the variables alone that returns a value for each action, or a torch module that does.
+    ``q`` is a table shaped as `Solution.q` or as ``[state, action]``, a result that has a ``q``, a function of named
+    variables and the actions, a function of the variables alone that returns a value for each action, or a torch module
+    that does. With a horizon, ``over="reachable"`` judges a state at the steps when it can occur. A ``q`` with no step
+    axis is that of step 0.
     """
     models = list(model) if isinstance(model, Sequence) else [model]
     if not models:
         raise QueryError("The family of models is empty. Pass at least one.")
+    q = q if callable(q) or isinstance(q, Solution) else getattr(q, "q", q)
     members, bound = [], 0.0
     for member in models:
         question = steering_question(member, None, None, full_state, "causal_error")
         course, start = course_and_start(question, only_reachable(over), threads)
         best = solve(member, over=over, full_state=full_state, threads=threads)
-        members.append(_errors(member, course, start, best, q))
+        members.append(_errors(member, course, start, best, q, only_reachable(over)))
         bound = max(bound, best.error_bound)
-    filled = [np.nan_to_num(member.by_state, nan=-1.0) for member in members]
+    filled = [np.nan_to_num(member.by_step, nan=-1.0) for member in members]
     which = int(np.argmax([errors.max() for errors in filled]))
     if (epsilon := float(filled[which].max())) < 0:
         raise QueryError("Every state is terminal, so there is no error to measure.")
-    worst = members[which].course.states.decode(filled[which].argmax(keepdims=True))
-    return CausalError(epsilon, Do({name: column.item() for name, column in worst.items()}), which, bound, members)
+    step, code = divmod(filled[which].argmax(), filled[which].shape[1])
+    worst = {name: column.item() for name, column in members[which].course.states.decode(np.array([code])).items()}
+    return CausalError(epsilon, Do(worst, int(step)), which, bound, members)
 
 
-def _errors(model: CausalMDP, course: Course, start: np.ndarray, best: Solution, q: Any) -> _Errors:
-    live = ~course.terrain.terminal(start)
-    places = course.decisions[live]
-    gaps = np.zeros(len(live))
-    gaps[live] = np.abs(_estimates(model, course, q, places) - _rows(best, course)[places]).max(axis=1)
-    if not (finite := np.isfinite(gaps)).all():
-        state = course.states.describe(course.terrain.codes[finite.argmin()])
-        raise ModelError(
-            f"`q` is {'NaN' if np.isnan(gaps[finite.argmin()]) else 'infinite'} at {state}. Give it a value there."
-        )
-    by_state, covered = np.full(course.states.size, np.nan), np.zeros(course.states.size, bool)
-    by_state[course.entering], covered[course.entering] = gaps if course.entry is None else course.entry @ gaps, True
-    by_state[course.terrain.codes[~live]] = np.nan
-    return _Errors(model, course, by_state, covered)
+def _errors(model: CausalMDP, course: Course, start: np.ndarray, best: Solution, q: Any, reachable: bool) -> _Errors:
+    live, by_step, covered = ~course.terrain.terminal(start), [], []
+    stages = _occurring(course, start) if reachable and model.horizon else [np.ones(len(live), bool)]
+    optima = best.q.reshape(len(best.q) if best.policy.timed else 1, -1, course.actions.size)
+    for occurs, estimate, optimum in zip(stages, _estimates(model, course, q), optima, strict=False):
+        places, gaps = course.decisions[live & occurs], np.zeros(len(live))
+        gaps[live & occurs] = np.abs(estimate(places) - optimum[places]).max(axis=1)
+        if not (finite := np.isfinite(gaps)).all():
+            state = course.states.describe(course.terrain.codes[finite.argmin()])
+            raise ModelError(
+                f"`q` is {'NaN' if np.isnan(gaps[finite.argmin()]) else 'infinite'} at {state}. Give it a value there."
+            )
+        by_state, absent = np.full(course.states.size, np.nan), course.terrain.codes[~occurs]
+        by_state[course.entering] = gaps if course.entry is None else course.entry @ gaps
+        by_state[absent] = np.nan
+        covered.append(~np.isnan(by_state))
+        by_state[course.terrain.codes[~live]] = np.nan
+        by_step.append(by_state)
+    return _Errors(model, course, np.array(by_step), covered[0])
 
 
-def _rows(solution: Solution, course: Course) -> np.ndarray:
-    return (solution.q[0] if solution.policy.timed else solution.q).reshape(-1, course.actions.size)
+def _occurring(course: Course, start: np.ndarray) -> Iterator[np.ndarray]:
+    """Which decisions some policy can come to at step 0, at step 1, and so on."""
+    occurs, tables = start > 0, course.terrain.tables
+    while True:
+        yield occurs
+        occurs = tables.transitions.T @ occurs.repeat(tables.actions).astype(float) > 0
 
 
-def _estimates(model: CausalMDP, course: Course, q: Any, places: np.ndarray) -> np.ndarray:
-    """``q`` at these places of the table, with a column for each joint action."""
+def _estimates(model: CausalMDP, course: Course, q: Any) -> list[Callable[[np.ndarray], np.ndarray]]:
+    """For each step that ``q`` has, a function from places of the table to a row of values for each."""
     if isinstance(q, Solution):
-        q = q.q[0] if q.policy.timed else q.q
+        q = q.q[0] if q.policy.timed and len(q.q) != model.horizon else q.q
     if isinstance(q, Mechanism) or (callable(q) and not hasattr(q, "__array__")):
-        return _called(model, course, q, places)
+        return [partial(_called, model, course, q)]
     try:
         table = np.asarray(q.detach().cpu() if hasattr(q, "detach") else q, dtype=float)
     except (TypeError, ValueError):
         raise ModelError(
-            f"`q` must be a table, a function, a torch module or a solution, not {type(q).__name__}."
+            f"`q` must be a table, a function, a torch module or a result with a `q`, not {type(q).__name__}."
         ) from None
     full, flat = course.shape + course.actions.shape, (math.prod(course.shape), course.actions.size)
     if model.horizon and table.shape == (model.horizon, *full):
-        table = table[0]
+        return [rows.reshape(flat).__getitem__ for rows in table]
     if table.shape not in (full, flat, ()):
         axes = listing([*course.levels, *model.action])
         raise ModelError(
             f"`q` has shape {table.shape}. With an axis for each of {axes}, it must be {full}, or else {flat}."
         )
-    return np.broadcast_to(table, flat if table.shape != full else full).reshape(flat)[places]
+    return [np.broadcast_to(table, flat if table.shape != full else full).reshape(flat).__getitem__]
 
 
 class _Scores(Categorical):

@@ -11,7 +11,7 @@ from gymnasium.spaces import Discrete, Space
 from causal_rl.errors import ModelError, listing, suggestion
 from causal_rl.scm.capture import capture
 from causal_rl.scm.distributions import SUM_TOLERANCE, Categorical, Distribution
-from causal_rl.scm.domains import Domain
+from causal_rl.scm.domains import Domain, as_count
 from causal_rl.scm.mechanisms import Mechanism, is_torch_module
 from causal_rl.scm.pickling import HoldsFunctions
 from causal_rl.scm.scipy_laws import is_scipy_law
@@ -48,6 +48,7 @@ class TablePolicy:
 
     ``levels`` gives the values along each axis. A ``timed`` table has the step as its first axis, and its last row
     holds from then on. Call the policy with the variables' values, by name or in order, to get the action.
+    A timed one also needs ``step``.
     If only some entries mean anything, ``solved`` marks them, and reading another is an error.
     """
 
@@ -62,13 +63,15 @@ class TablePolicy:
         self.solved = None if solved is None or solved.all() else capture(solved)
         self.tables = {action: capture(table) for action, table in tables.items()}
 
-    def __call__(self, *values: Any, step: int = 0, **named: Any) -> Any:
-        if len(values) == 1 and np.ndim(values[0]) == 1:
+    def __call__(self, *values: Any, step: int | None = None, **named: Any) -> Any:
+        if len(values) == 1 and isinstance(values[0], Mapping):
+            values, named = (), {**values[0], **named}
+        elif len(values) == 1 and np.ndim(values[0]) == 1:
             values = tuple(values[0])
         seen = dict(zip(self.levels, values, strict=False)) | named
         if set(seen) != set(self.levels) or len(values) > len(self.levels):
             raise ModelError(f"This policy reads {listing(self.levels)}. Pass a value for each.")
-        ordered = [step] * self.timed + [np.asarray(seen[name]).item() for name in self.levels]
+        ordered = ([as_step(step)] if self.timed else []) + [np.asarray(seen[name]).item() for name in self.levels]
         actions = {action: self._reader(table)(*ordered).item() for action, table in self.tables.items()}
         return actions if len(actions) > 1 else actions.popitem()[1]
 
@@ -129,6 +132,16 @@ def _reader(table: np.ndarray, levels: list[Sequence[Any]], solved: np.ndarray |
         return table[index]
 
     return read
+
+
+def as_step(step: int | None) -> int:
+    """The step at which to read a timed table. There is no default, as a loop would then stay at it throughout."""
+    if step is None:
+        raise ModelError(
+            "This table depends on the step, as it has a horizon or a timed `do`. Pass step=, counting from 0 in each "
+            "episode, or let `to_agent(model, policy)` keep the count."
+        )
+    return as_count(step, "step")
 
 
 def unwrap(policy: Any) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import causal_rl as crl
 from causal_rl import envs
@@ -88,6 +88,28 @@ def test_a_trap_with_no_time_limit_is_left_in_the_end():
     assert error(model, crl.explore(model, steps=1100)) < 1e-9
 
 
+def test_a_state_that_is_slow_to_reach_is_found():
+    """The end is about 2,900 steps away."""
+    moves, rewards = np.stack([np.eye(30), 0.99 * np.eye(30) + 0.01 * np.eye(30, k=1)], axis=1), np.zeros((30, 2))
+    moves[29, 1, 29] = rewards[28, 1] = 1
+    model = crl.from_arrays(moves, rewards, initial=0, terminal=[29], discount=0.9999)
+    result = crl.explore(model, steps=60_000)
+    assert result.q[0, 1] == pytest.approx(crl.solve(model).q[0, 1], rel=0.5) and result.untried.empty
+
+
+def test_longer_episodes_still_leave_a_trap():
+    """Its moves are random, so the cuts come after 1, 2, 1, 4 and 1 thousand steps."""
+    model = crl.from_arrays(np.full((2, 1, 2), 0.5), np.zeros((2, 1)), initial=0, discount=0.5)
+    episodes = [crl.explore(model, steps=steps).history["episodes"].iloc[-1] for steps in (3000, 8000, 8001)]
+    assert episodes == [2, 4, 5]
+
+
+@pytest.mark.parametrize(("own", "asked", "episodes"), [(None, None, 3), (None, 10**6, 1), (2000, None, 2)])
+def test_a_time_limit_replaces_the_cut(own, asked, episodes):
+    env = gymnasium.wrappers.TimeLimit(Corridor(), own) if own else Corridor()
+    assert crl.explore(env, steps=3000, time_limit=asked).history["episodes"].iloc[-1] == episodes
+
+
 def test_steps_go_where_the_noise_is():
     model = envs.gridworld(6, goal_noise=0.3)
     ours, counts = (crl.explore(model, steps=3000, strategy=name).visits for name in ("targeting", "count_planning"))
@@ -135,6 +157,18 @@ def test_a_horizon_gives_q_a_step_axis(counter):
     assert result.q.shape == best.shape and len(result.to_frame()) == 3 * (1 + 3 + 5)
     np.testing.assert_allclose(result.q[result.visits > 0], best[result.visits > 0])
     assert crl.value(model, result.policy).mean == 6
+    assert result.values(2, step=1).tolist() == result.q[1, 2].tolist()
+    for read in (result.policy, result.values, crl.solve(model).policy):
+        with pytest.raises(crl.ModelError, match="Pass step="):
+            read(0)
+
+
+def test_a_models_observation_by_name():
+    result = crl.explore(envs.gridworld(2, 3), steps=60)
+    assert result.values({"col": 1, "row": 0}).tolist() == result.q[0, 1].tolist() != result.q[1, 0].tolist()
+    assert result.policy({"col": 2, "row": 0}) == 2
+    with pytest.raises(crl.QueryError, match="holds `row`"):
+        result.values({"x": 0, "col": 1})
 
 
 def test_a_learner_sees_only_what_is_observed(counter):
@@ -159,6 +193,36 @@ def test_nested_discrete_observations():
     space = Dict({"b": MultiDiscrete([2, 2]), "a": Discrete(4, start=5)})
     env = gymnasium.wrappers.TransformObservation(Corridor(), lambda cell: {"b": [0, 1], "a": cell}, space)
     np.testing.assert_allclose(crl.explore(env, steps=50, discount=0.5).q[:, 0, 1], CORRIDOR_Q)
+
+
+@pytest.mark.parametrize(
+    ("space", "observe"),
+    [
+        (Dict(a=Dict(p=Discrete(4, start=5)), b=Dict(p=Discrete(2))), lambda cell: {"b": {"p": 0}, "a": {"p": cell}}),
+        (Dict(a=MultiDiscrete([9]), a_0=Discrete(2)), lambda cell: {"a": np.array([cell]), "a_0": 1}),
+        (MultiBinary([2, 2]), lambda cell: np.eye(4, dtype=np.int8)[cell - 5].reshape(2, 2)),
+        (Tuple([Tuple([Discrete(9), Discrete(2)]), Discrete(2)]), lambda cell: ((cell, 0), 1)),
+    ],
+)
+@pytest.mark.parametrize("actions", [MultiDiscrete([3]), MultiDiscrete([[3, 1], [1, 2]])])
+def test_the_policy_speaks_the_environments_spaces(space, observe, actions, tmp_path):
+    env = gymnasium.wrappers.TransformObservation(Corridor(), observe, space)
+    env = gymnasium.wrappers.TransformAction(env, lambda action: action.flat[0] - 1, actions)
+    crl.explore(env, steps=90, discount=0.5).save(tmp_path)
+    action = crl.Exploration.load(tmp_path).policy(observe(6))
+    assert actions.contains(action) and action.flat[0] == 2
+
+
+@pytest.mark.parametrize("name", ["MiniGrid-Empty-5x5-v0", "MiniGrid-LavaGapS7-v0"])
+def test_minigrids_partial_view_is_refused(name):
+    """The second grid is as large as the view."""
+    result = crl.explore(name, steps=5, time_limit=500)
+    with pytest.raises(crl.QueryError, match="FullyObsWrapper"):
+        result.policy(gymnasium.make(name).reset(seed=0)[0])
+
+
+def test_a_time_limit_replaces_a_minigrid_ids_own():
+    assert crl.explore("MiniGrid-Empty-5x5-v0", steps=300, time_limit=200, strategy="count").steps == 300
 
 
 def test_fully_observed_minigrid_has_its_models_values():

@@ -62,6 +62,16 @@ def test_a_bad_argument(arguments, message):
         crl.explore(ROOM, **{"steps": 50} | arguments)
 
 
+def test_a_time_limit_that_the_environment_would_undercut():
+    for env in (lake(), crl.to_gymnasium(ROOM)):
+        with pytest.raises(crl.QueryError, match="cannot lift"):
+            crl.explore(env, steps=10, time_limit=500)
+    undeclared = crl.to_gymnasium(envs.gridworld())
+    undeclared.endings = lambda ended, steps: (ended, steps >= 4)
+    with pytest.raises(crl.QueryError, match="after 4 steps"):
+        crl.explore(undeclared, steps=10, time_limit=9)
+
+
 def test_rewards_without_end_need_a_discount(counter):
     with pytest.raises(crl.NeverEnds, match="discount below 1"):
         crl.explore(counter(discount=1.0), steps=100)
@@ -92,3 +102,5 @@ def test_the_command_lists_untried_pairs_and_refuses_a_bad_setting(capsys):
     assert "Never tried" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="name=value"):
         main(["explore", "two-goals", "--set", "reach"])
+    with pytest.raises(SystemExit, match="Did you mean `two_goals`"):
+        main(["explore", "two_goal"])

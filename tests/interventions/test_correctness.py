@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 
 import causal_rl as crl
 from causal_rl.errors import ModelError
@@ -103,6 +104,22 @@ def test_terminal_states_are_left_out():
     q[9, 2] += 0.5
     result = crl.causal_error(lake, q)
     assert (result.epsilon, result.worst, len(result.to_frame())) == (pytest.approx(0.5), crl.Do({"state": 9}), 11)
+
+
+def test_with_a_horizon_a_state_counts_at_the_steps_when_it_can_occur():
+    step = {"next_x": lambda x, a: min(x + a, 9), "reward": lambda x, a: x - 1.5 * a}
+    model = crl.CausalMDP(state={"x": Discrete(10)}, action={"a": Discrete(2)}, initial={"x": 0}, step=step, horizon=6)
+    assert crl.causal_error(model, crl.explore(model, steps=400), over="reachable").epsilon < 1e-9
+    q = crl.solve(model).q.copy()
+    q[2, 3] += 7
+    q[3, 3] += 2
+    q[0, 0] += 1
+    result = crl.causal_error(model, q, over="reachable")
+    assert (result.epsilon, result.start_error) == pytest.approx((2, 1)) and result.worst == crl.Do({"x": 3}, at=3)
+    assert result.to_frame().x.tolist()[:2] == [3, 0] and len(result.to_frame()) == 6
+    assert crl.causal_error(model, q).epsilon == pytest.approx(1)
+    with pytest.raises(crl.QueryError, match="not reachable at step 0"):
+        result.under({"x": 1})
 
 
 def test_theorem_1(shop):
