@@ -222,6 +222,19 @@ def test_continuous_states_and_actions(action, logging, policy, settings):
     assert found.method == "fitted Q" and as_logged.mean < found.interval[0]
 
 
+@pytest.mark.parametrize("case", ["long tail", "kink"])
+def test_fitted_values_with_a_long_tail_or_a_kink(case):
+    generator, shape = np.random.default_rng(1000), (1000, 10)
+    actions = generator.integers(2, size=shape) if case == "long tail" else generator.normal(size=shape)
+    x = generator.normal(size=(1000, 11))
+    for step in range(10):
+        x[:, step + 1] = 0.8 * x[:, step] + 0.6 * actions[:, step] + 0.8 * x[:, step + 1]
+    seen, rewards = (np.exp(x), x[:, :-1]) if case == "long tail" else (x, x[:, :-1] - abs(actions))
+    columns = [*np.indices(shape), seen[:, :-1], actions, rewards, seen[:, 1:], np.zeros(shape)]
+    found = crl.value_from_logs(by_hand(*np.column_stack([part.ravel() for part in columns])), 0, horizon=5)
+    assert found.interval[0] < 0 < found.interval[1] and abs(found.mean) < 0.5
+
+
 def test_continuous_states_where_an_action_was_never_taken():
     x = np.random.default_rng(1000).normal(size=2000)
     logs = pd.DataFrame({"episode": range(2000), "step": 0, "x": x, "action": x > 0, "reward": np.sin(x)})

@@ -1,7 +1,8 @@
 """The value for continuous states or actions: least-squares Q evaluation on a smooth basis that grows with the logs.
 
 It is the tabular method with features in place of counts, and has the same variance: Bellman residuals, weighted by the
-policy's visits. Its bias is the product of the basis's errors in Q and in those weights.
+policy's visits. Its bias is the product of the basis's errors in Q and in those weights. The gap to a fit on a
+coarser basis stands for that bias in the interval.
 """
 
 from collections.abc import Iterator
@@ -61,7 +62,7 @@ class Fitted:
         self.blocks = [np.flatnonzero((self.block == index) & (self.roots > 0)) for index in range(len(self.examples))]
         count = len(self.blocks)
         self.basis = Basis(
-            self.inputs, question.coded.labels, len(logs) // count, question.seed, MOST_FEATURES // count
+            self.inputs, question.coded.labels, len(logs) // count, question.seed, MOST_FEATURES // count, splines=True
         )
         grams = np.zeros((count, self.basis.size, self.basis.size))
         for index, rows in self._pieces():
@@ -76,6 +77,7 @@ class Fitted:
             self.missing[span] += self.objective.discount * weighted @ ahead.missing
             self.rewards[span] += weighted @ columns["reward"][rows]
         self.start = np.sum([outlook.features.sum(axis=0) for _, outlook in self.starts()], axis=0) / logs.episodes
+        self._biases: dict[int, float] = {}
 
     def side(self, sign: int, strength: float) -> Side:
         """With no confounder. `TiltedFit` takes other strengths."""
@@ -102,7 +104,15 @@ class Fitted:
             gaps.append(self._gap(question.start, rows, outlook.lacking, lost))
         at_starts = np.concatenate(values)
         variance += at_starts.var(ddof=1) / len(at_starts)
-        return Side(float(at_starts.mean()), float(variance), weights, float(weights.sum()), gaps)
+        return Side(float(at_starts.mean()), self.with_bias(sign, variance), weights, float(weights.sum()), gaps)
+
+    def with_bias(self, sign: int, variance: float) -> float:
+        """The variance at which two standard errors reach further by the gap to the coarse fit."""
+        if sign not in self._biases:
+            coarse = np.flatnonzero(np.arange(len(self.start)) % self.basis.size < self.basis.coarse)
+            fine, rough = (self.start[kept] @ self.solve(sign, kept)[0][0] for kept in (slice(None), coarse))
+            self._biases[sign] = abs(fine - rough)
+        return float((variance**0.5 + self._biases[sign] / 2) ** 2)
 
     def _check(self) -> None:
         question, cause = self.question, f"{listing(self.question.continuous)} is continuous"
@@ -113,12 +123,15 @@ class Fitted:
         if (self.objective.horizon or 0) > LONGEST_HORIZON:
             raise QueryError(f"The horizon may be at most {LONGEST_HORIZON:,}, as {cause}. Pass a discount instead.")
 
-    def solve(self, sign: int) -> tuple[np.ndarray, np.ndarray]:
-        """The weights of Q at each step and after the last, and the policy's visits. With no horizon, one step."""
-        objective, moves = self.objective, self.moves
+    def solve(self, sign: int, kept: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of Q at each step and after the last, and the policy's visits. With no horizon, one step.
+
+        Only the features ``kept`` are used.
+        """
+        objective, moves, start = self.objective, self.moves[kept][:, kept], self.start[kept]
 
         def earned(step: int) -> np.ndarray:
-            return sign * self.rewards + self.missing * objective.worst(sign, step + 1)
+            return sign * self.rewards[kept] + self.missing[kept] * objective.worst(sign, step + 1)
 
         growth = np.abs(np.linalg.eigvals(moves)).max()
         if growth > 2 ** (1 / objective.horizon) if objective.horizon else growth > 1 - 1e-9:
@@ -128,8 +141,8 @@ class Fitted:
             )
         if not objective.horizon:
             system = np.eye(len(moves)) - moves
-            return np.tile(np.linalg.solve(system, earned(0)), (2, 1)), np.linalg.solve(system.T, self.start)[None]
-        q, occupancy = [np.zeros(len(moves))], [self.start]
+            return np.tile(np.linalg.solve(system, earned(0)), (2, 1)), np.linalg.solve(system.T, start)[None]
+        q, occupancy = [np.zeros(len(moves))], [start]
         for step in reversed(range(objective.horizon)):
             q.append(earned(step) + moves @ q[-1])
             occupancy.append(occupancy[-1] @ moves)

@@ -64,7 +64,7 @@ class TiltedFit:
         logged = self._propensities
         variance = np.sum(influence**2 + (from_propensity * logged) ** 2 * (1 - logged))
         variance += starts.var(ddof=1) / len(starts)
-        return Side(float(starts.mean()), float(variance), weights, float(weights.sum()))
+        return Side(float(starts.mean()), fit.with_bias(sign, variance), weights, float(weights.sum()))
 
     @cached_property
     def _matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
