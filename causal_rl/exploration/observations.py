@@ -189,7 +189,7 @@ def layout_of(env: gymnasium.Env) -> Layout:
             f"`explore` needs Discrete or MultiDiscrete actions, not {env.action_space}. Declare them as Discrete, or "
             "wrap the environment in gymnasium.wrappers.DiscretizeAction."
         )
-    actions, form = _levels(env.action_space, "action"), env.action_space.shape
+    actions, form = _levels(env.action_space, "action"), env.action_space.shape or ()
     if (count := math.prod(map(len, actions.values()))) > MOST_ACTIONS:
         raise QueryError(f"There are {count:,} joint actions, and a table takes {MOST_ACTIONS:,}. Declare fewer.")
     if is_full_grid(env):

@@ -65,7 +65,7 @@ class TablePolicy:
 
     def __call__(self, *values: Any, step: int | None = None, **named: Any) -> Any:
         if len(values) == 1 and isinstance(values[0], Mapping):
-            values, named = (), {**values[0], **named}
+            named, values = {**values[0], **named}, ()
         elif len(values) == 1 and np.ndim(values[0]) == 1:
             values = tuple(values[0])
         seen = dict(zip(self.levels, values, strict=False)) | named
