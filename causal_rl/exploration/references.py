@@ -26,6 +26,11 @@ class Reference:
             raise QueryError("A reference needs a table over all observations. Explore `from_gymnasium(env)` instead.")
         if isinstance(truth, CausalMDP):
             truth = solve(truth, over="reachable", discount=discount)
+        if isinstance(truth, Solution) and truth.discount != discount:
+            raise QueryError(
+                f"`reference` was solved at a discount of {truth.discount}, and this run has {discount}. Solve it at "
+                "the same one, or pass the model."
+            )
         full = layout.shape + layout.action_shape
         flat = layout.size, len(layout.choices)
         try:

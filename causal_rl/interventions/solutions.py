@@ -41,6 +41,7 @@ class Solution:
     q: np.ndarray
     value: Value
     error_bound: float
+    discount: float
     axes: dict[str, Sequence[float]]
     _actions: dict[str, range] = field(repr=False)
 
@@ -111,6 +112,7 @@ def solve(
         control.q.reshape(shape + actions.shape),
         Value(control.start_value, error_bound=control.error_bound),
         control.error_bound,
+        question.discount,
         axes,
         {name: range(int(domain.low), int(domain.high) + 1) for name, domain in actions.domains.items()},
     )

@@ -48,6 +48,7 @@ def test_an_environment_that_has_no_table(make, message):
         ({"epsilon": 0.1}, "no setting `epsilon`"),
         ({"reach": 1}, "`reach` must be"),
         ({"uncertainty": "none"}, "uncertainty must be"),
+        ({"reference": crl.solve(ROOM), "discount": 0.5}, "solved at a discount of 0.99"),
         ({"reference": np.zeros(3)}, r"\(2, 2, 4\)"),
         ({"strategy": "optimistic", "initial": np.nan}, "`initial` must be"),
         ({"strategy": "model_free", "bonus": "none"}, "nothing to target"),
