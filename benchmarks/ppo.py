@@ -14,8 +14,7 @@ from benchmarks.timing import best_of, report, seconds
 from causal_rl.envs.minigrid_levels import MiniGridLevels, stock_minigrid_levels
 from causal_rl.envs.procgen import ProcGenLevels
 from causal_rl.exploration.encoders import make_encoder
-from causal_rl.exploration.level_replay import LevelReplay
-from causal_rl.exploration.levels import LevelSampler
+from causal_rl.exploration.levels import LevelReplay, LevelSampler
 from causal_rl.exploration.ppo import PPO, PUBLISHED
 from causal_rl.studies.levels import CONFIG
 

@@ -23,7 +23,7 @@ from causal_rl.errors import (
 from causal_rl.exploration.entry import explore
 from causal_rl.exploration.levels import LevelSampler
 from causal_rl.exploration.posterior import QPosterior
-from causal_rl.exploration.results import Exploration
+from causal_rl.exploration.tabular.results import Exploration
 from causal_rl.imitation.demonstrations import Demonstrations
 from causal_rl.imitation.discovery import discover_mask
 from causal_rl.imitation.reading import read_demonstrations

@@ -13,8 +13,8 @@ from causal_rl.cli.output import print_json, print_table
 from causal_rl.errors import CausalRLError, QueryError
 from causal_rl.exploration.entry import discount_for
 from causal_rl.exploration.observations import as_environment, is_rich, layout_of
-from causal_rl.exploration.references import Reference
-from causal_rl.exploration.strategies import STRATEGIES
+from causal_rl.exploration.tabular.references import Reference
+from causal_rl.exploration.tabular.strategies import STRATEGIES
 
 MOST_STATES_SOLVED = 10**6
 

@@ -13,10 +13,10 @@ from causal_rl.bridges.environment import CausalEnv
 from causal_rl.engine.noise import as_seed
 from causal_rl.errors import NeverEnds, QueryError
 from causal_rl.exploration.observations import as_environment, is_rich
-from causal_rl.exploration.references import Reference
-from causal_rl.exploration.results import Exploration
-from causal_rl.exploration.runs import Run
-from causal_rl.exploration.strategies import strategy_named
+from causal_rl.exploration.tabular.references import Reference
+from causal_rl.exploration.tabular.results import Exploration
+from causal_rl.exploration.tabular.runs import Run
+from causal_rl.exploration.tabular.strategies import strategy_named
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count, as_discount
 from causal_rl.scm.model import CausalMDP

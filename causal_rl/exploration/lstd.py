@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from causal_rl.errors import QueryError
+from causal_rl.exploration.inputs import finite
 from causal_rl.exploration.lstd_coverage import ROUNDING, Coverage, System
-from causal_rl.exploration.posterior_inputs import finite
 
 if TYPE_CHECKING:
     import pandas as pd

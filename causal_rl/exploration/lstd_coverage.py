@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from causal_rl.errors import QueryError
-from causal_rl.exploration.posterior_inputs import finite, indices
+from causal_rl.exploration.inputs import finite, indices
 from causal_rl.scm.domains import as_discount
 
 ROUNDING = 1e-12

@@ -6,7 +6,7 @@ optimal policy, and e_y is the error in y's mean one-step return, whose variance
 
 import numpy as np
 
-from causal_rl.exploration.bounds import Flows
+from causal_rl.exploration.tabular.bounds import Flows
 from causal_rl.studies.convergence import Case
 
 DRAWS, ROUNDS, FOCUS = 2000, 60, 3

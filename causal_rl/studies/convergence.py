@@ -12,11 +12,11 @@ import pandas as pd
 from scipy import stats
 
 from causal_rl.bridges.environment import CausalEnv
-from causal_rl.exploration.bounds import coverage_bound
 from causal_rl.exploration.observations import layout_of
-from causal_rl.exploration.references import Reference
-from causal_rl.exploration.runs import Run
-from causal_rl.exploration.strategies import strategy_named
+from causal_rl.exploration.tabular.bounds import coverage_bound
+from causal_rl.exploration.tabular.references import Reference
+from causal_rl.exploration.tabular.runs import Run
+from causal_rl.exploration.tabular.strategies import strategy_named
 from causal_rl.plots import Figure
 from causal_rl.scm.model import CausalMDP
 from causal_rl.studies import charts

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from causal_rl.exploration.results import Exploration
-from causal_rl.exploration.runs import Run
+from causal_rl.exploration.tabular.results import Exploration
+from causal_rl.exploration.tabular.runs import Run
 from causal_rl.interventions.values import value
 from causal_rl.studies.convergence import Case, ConvergenceConfig, Tuned, convergence
 from causal_rl.studies.intervals import over_seeds

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causal_rl.envs.maze import ROOT, hard_mdp
-from causal_rl.exploration.replayed import pac_samples
+from causal_rl.exploration.tabular.replayed import pac_samples
 from causal_rl.plots import Figure
 from causal_rl.studies import charts
 from causal_rl.studies.convergence import (

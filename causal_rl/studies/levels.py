@@ -6,7 +6,7 @@ from pathlib import Path
 
 from causal_rl.envs.minigrid_levels import ROOMS, MiniGridLevels
 from causal_rl.exploration.encoders import EncoderName
-from causal_rl.exploration.levels import Mixture
+from causal_rl.exploration.levels.sampler import Mixture
 from causal_rl.exploration.ppo import Settings
 from causal_rl.studies.replay import Game, ReplayConfig, learning_curves, require_games
 from causal_rl.studies.replay_summary import figures, tables

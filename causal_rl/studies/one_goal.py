@@ -31,7 +31,7 @@ def figures(results: pd.DataFrame) -> dict[str, Figure]:
     returns = scores(results, ["train", "test"])
     shown = returns[returns["method"].isin(DRAWN)] if returns["method"].nunique() > len(DRAWN) else returns
     figure = charts.curves(shown, "episodes", "measure", "return")
-    figure.axes[0].get_legend().remove()
+    figure.axes[0].legend().remove()
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return {"error": error_figure(results), "returns": figure}
 

@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from causal_rl.errors import QueryError
 from causal_rl.exploration.encoders import EncoderName
-from causal_rl.exploration.levels import PLR, TARGET_THEN_EXECUTE, LevelSampler, Mixture, Strategy
+from causal_rl.exploration.levels.sampler import PLR, TARGET_THEN_EXECUTE, LevelSampler, Mixture, Strategy
 from causal_rl.exploration.ppo import PPO, PUBLISHED, Settings
 from causal_rl.scm.domains import as_count
 from causal_rl.studies.runner import Config, Row

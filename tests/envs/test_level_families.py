@@ -12,8 +12,7 @@ from minigrid.wrappers import FullyObsWrapper
 from causal_rl.envs.minigrid_levels import MiniGridLevels, stock_minigrid_levels
 from causal_rl.envs.procgen import GAMES, ProcGenLevels, load_envpool
 from causal_rl.errors import CausalRLError, QueryError
-from causal_rl.exploration.level_replay import LevelReplay
-from causal_rl.exploration.levels import LevelSampler
+from causal_rl.exploration.levels import LevelReplay, LevelSampler
 
 CLUTTER = [
     *(Wall, Floor, Goal, Lava, Ball),

@@ -9,7 +9,7 @@ from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import causal_rl as crl
 from causal_rl import envs
-from causal_rl.exploration.bounds import coverage_bound
+from causal_rl.exploration.tabular.bounds import coverage_bound
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "exploration"
 ROOM = envs.gridworld(3, 4, slip=0.3, discount=0.9)

@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete, Text, Tuple
 import causal_rl as crl
 from causal_rl import envs
 from causal_rl.cli import main
-from causal_rl.exploration.bounds import coverage_bound
+from causal_rl.exploration.tabular.bounds import coverage_bound
 
 ROOM = envs.gridworld(2)
 

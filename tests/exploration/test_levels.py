@@ -8,8 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from scipy import stats
 
 from causal_rl.errors import CausalRLError, ModelError, QueryError
-from causal_rl.exploration.level_replay import LevelReplay
-from causal_rl.exploration.levels import LevelSampler
+from causal_rl.exploration.levels import LevelReplay, LevelSampler
 
 STRATEGIES = ["uniform", "plr", "target_then_execute", "plr_epsilon"]
 

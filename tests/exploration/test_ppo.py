@@ -12,8 +12,7 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from causal_rl.envs.level_family import LevelFamily
 from causal_rl.errors import CausalRLError, FileError, NotConverged, QueryError
 from causal_rl.exploration.encoders import make_encoder
-from causal_rl.exploration.level_replay import LevelReplay
-from causal_rl.exploration.levels import LevelSampler
+from causal_rl.exploration.levels import LevelReplay, LevelSampler
 from causal_rl.exploration.ppo import PPO, Settings, learner, updates
 from causal_rl.exploration.ppo.returns import ReturnScale, advantages
 from causal_rl.exploration.ppo.rollouts import Player

@@ -12,8 +12,8 @@ from scipy import stats
 from scipy.special import softmax
 
 import causal_rl as crl
-from causal_rl.exploration import posterior_model
 from causal_rl.exploration.posterior import QPosterior
+from causal_rl.exploration.posterior import model as posterior_model
 
 RETURNS = [1.0, 2.5, -0.5, 3.0]
 SETTINGS = [

@@ -8,12 +8,12 @@ from scipy.sparse.csgraph import dijkstra
 
 import causal_rl as crl
 from causal_rl import envs
-from causal_rl.exploration import runs, uncertainty
 from causal_rl.exploration.loop import Transition
-from causal_rl.exploration.replayed import pac_samples
-from causal_rl.exploration.routes import Router
-from causal_rl.exploration.runs import Run
-from causal_rl.exploration.strategies import STRATEGIES, strategy_named
+from causal_rl.exploration.tabular import runs, uncertainty
+from causal_rl.exploration.tabular.replayed import pac_samples
+from causal_rl.exploration.tabular.routes import Router
+from causal_rl.exploration.tabular.runs import Run
+from causal_rl.exploration.tabular.strategies import STRATEGIES, strategy_named
 
 NOISY = crl.CausalMDP(
     state={"x": Discrete(30, start=-3), "y": Discrete(2)},

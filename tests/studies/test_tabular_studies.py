@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import causal_rl as crl
-from causal_rl.exploration import runs
+from causal_rl.exploration.tabular import runs
 from causal_rl.studies import load_study
 from causal_rl.studies.allocation import headroom
 from causal_rl.studies.convergence import Case, median_interval, settle

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from causal_rl.exploration.level_replay import require_manual_reset, start_levels
+from causal_rl.exploration.levels.wrapper import require_manual_reset, start_levels
 from causal_rl.exploration.ppo.network import ActorCritic, draw_actions
 from causal_rl.progress import progress
 

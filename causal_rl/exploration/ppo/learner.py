@@ -15,8 +15,8 @@ from gymnasium.vector import VectorEnv
 from causal_rl.engine.noise import as_seed, stream
 from causal_rl.errors import FileError, NotConverged, QueryError, listing
 from causal_rl.exploration.encoders import EncoderName, make_encoder
-from causal_rl.exploration.level_replay import LevelReplay
-from causal_rl.exploration.levels import LevelSampler, as_levels
+from causal_rl.exploration.levels import LevelReplay
+from causal_rl.exploration.levels.sampler import LevelSampler, as_levels
 from causal_rl.exploration.ppo.checkpoints import FORMAT, load_network, named, network_arrays, under
 from causal_rl.exploration.ppo.evaluation import level_returns
 from causal_rl.exploration.ppo.network import ActorCritic

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causal_rl.errors import FileError, QueryError
-from causal_rl.exploration.level_replay import LevelReplay, start_levels
+from causal_rl.exploration.levels.wrapper import LevelReplay, start_levels
 from causal_rl.exploration.ppo.network import ActorCritic, draw_actions
 
 

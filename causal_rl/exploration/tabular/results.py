@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causal_rl.errors import QueryError
-from causal_rl.exploration.beliefs import posterior_from
 from causal_rl.exploration.observations import Layout
 from causal_rl.exploration.posterior import QPosterior
-from causal_rl.exploration.references import Reference
-from causal_rl.exploration.runs import Run
+from causal_rl.exploration.tabular.beliefs import posterior_from
+from causal_rl.exploration.tabular.references import Reference
+from causal_rl.exploration.tabular.runs import Run
 from causal_rl.interventions.episodes import unused
 from causal_rl.scm.policies import TablePolicy
 from causal_rl.storage import Format

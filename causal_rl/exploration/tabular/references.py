@@ -7,7 +7,7 @@ import numpy as np
 
 from causal_rl.errors import QueryError
 from causal_rl.exploration.observations import Layout
-from causal_rl.exploration.runs import Run
+from causal_rl.exploration.tabular.runs import Run
 from causal_rl.interventions.solutions import Solution, solve
 from causal_rl.scm.model import CausalMDP
 

@@ -7,11 +7,11 @@ from typing import Literal, get_args
 import numpy as np
 
 from causal_rl.errors import QueryError, require_choice
-from causal_rl.exploration.chance import Chance
-from causal_rl.exploration.delayed import ATTEMPT, CLOCK, DelayedQ
-from causal_rl.exploration.learned import START
-from causal_rl.exploration.learners import Estimate, Strategy, Task
-from causal_rl.exploration.model_free import MEMORY, PAIR, Ensemble
+from causal_rl.exploration.tabular.chance import Chance
+from causal_rl.exploration.tabular.delayed import ATTEMPT, CLOCK, DelayedQ
+from causal_rl.exploration.tabular.learned import START
+from causal_rl.exploration.tabular.learners import Estimate, Strategy, Task
+from causal_rl.exploration.tabular.model_free import MEMORY, PAIR, Ensemble
 from causal_rl.scm.domains import as_count
 
 Bonus = Literal["none", "sd", "dispersion", "count"]

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from causal_rl.engine.solvers import Tables, optimise
 from causal_rl.errors import NeverEnds
-from causal_rl.exploration.learned import START, LearnedModel
+from causal_rl.exploration.tabular.learned import START, LearnedModel
 
 LARGEST_DISCOUNT = 0.999
 """Targets are picked under no higher a discount, since a half-learned model may have loops that never end."""

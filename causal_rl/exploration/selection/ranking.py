@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from causal_rl.errors import QueryError, listing, suggestion
+from causal_rl.exploration.inputs import as_level, generator_from
 from causal_rl.exploration.observations import as_environment, layout_of
-from causal_rl.exploration.posterior_inputs import as_level, generator_from
-from causal_rl.exploration.runs import Run
-from causal_rl.exploration.selection_candidates import Watched, following, greedy_on
-from causal_rl.exploration.selection_trials import Contest
+from causal_rl.exploration.selection.candidates import Watched, following, greedy_on
+from causal_rl.exploration.selection.trials import Contest
+from causal_rl.exploration.tabular.runs import Run
 from causal_rl.interventions.episodes import unused
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count, as_discount
@@ -25,7 +25,7 @@ from causal_rl.scm.domains import as_count, as_discount
 if TYPE_CHECKING:
     import pandas as pd
 
-    from causal_rl.exploration.selection_scores import Score
+    from causal_rl.exploration.selection.scores import Score
 
 UNDECIDED = "undecided"
 DEFAULT_DISCOUNT = 0.99
@@ -122,7 +122,7 @@ def select(
     ``env`` is a `CausalMDP`, or a Gymnasium environment whose observations are discrete and show the whole state.
     Give the candidates in a dict by name, or in a list. ``discount`` is the model's, or else 0.99.
     """
-    from causal_rl.exploration.selection_scores import evaluate
+    from causal_rl.exploration.selection.scores import evaluate
 
     steps, level, generator = as_count(steps, "steps", 1), as_level(level), generator_from(seed)
     env = as_environment(env)

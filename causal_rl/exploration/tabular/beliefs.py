@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from causal_rl.exploration.bayesian import TABLES
-from causal_rl.exploration.fits import LARGEST_DISCOUNT, Fit
-from causal_rl.exploration.learned import EDGE
 from causal_rl.exploration.posterior import QPosterior
-from causal_rl.exploration.uncertainty import Members
+from causal_rl.exploration.tabular.bayesian import TABLES
+from causal_rl.exploration.tabular.fits import LARGEST_DISCOUNT, Fit
+from causal_rl.exploration.tabular.learned import EDGE
+from causal_rl.exploration.tabular.uncertainty import Members
 
 BATCHES, MEMBERS, RESAMPLES = 8, 32, 24
 

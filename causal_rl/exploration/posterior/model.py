@@ -14,7 +14,7 @@ import torch
 from scipy.optimize import minimize
 
 from causal_rl.errors import NotConverged
-from causal_rl.exploration.posterior_laws import GUESS_WEIGHT
+from causal_rl.exploration.posterior.laws import GUESS_WEIGHT
 
 DRAWS = 16
 MOST_ITERATIONS = 200

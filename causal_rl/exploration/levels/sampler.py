@@ -10,7 +10,7 @@ import numpy as np
 
 from causal_rl.engine.noise import as_seed
 from causal_rl.errors import QueryError, listing, require_choice
-from causal_rl.exploration.level_laws import Ranking, Staleness
+from causal_rl.exploration.levels.laws import Ranking, Staleness
 from causal_rl.scm.domains import as_number
 
 Strategy = Literal["uniform", "plr", "target_then_execute", "plr_epsilon"]

@@ -11,7 +11,7 @@ from causal_rl.engine import noise
 from causal_rl.engine.exact.codes import Codes
 from causal_rl.engine.simulation.lowering import lower
 from causal_rl.engine.simulation.source import FAULTED, KEY, STATUS, STRIDE, write
-from causal_rl.exploration.port import RESET, SLOTS
+from causal_rl.exploration.tabular.port import RESET, SLOTS
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.programs import Program
 from causal_rl.scm.world import World

@@ -6,12 +6,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from causal_rl.exploration.chance import Chance
-from causal_rl.exploration.learned import LearnedModel
-from causal_rl.exploration.learners import Strategy, Task
 from causal_rl.exploration.loop import Schedule, Transition
-from causal_rl.exploration.routes import NONE, Router
-from causal_rl.exploration.selection_candidates import Candidate
+from causal_rl.exploration.selection.candidates import Candidate
+from causal_rl.exploration.tabular.chance import Chance
+from causal_rl.exploration.tabular.learned import LearnedModel
+from causal_rl.exploration.tabular.learners import Strategy, Task
+from causal_rl.exploration.tabular.routes import NONE, Router
 
 STINT = 10
 """The steps that a candidate executes before targeting resumes. Stints are joined up, so any length is fair."""

@@ -15,12 +15,13 @@ from numba.extending import intrinsic, models, overload, overload_method, regist
 
 from causal_rl.engine import noise
 from causal_rl.engine.simulation.lanes import VOCABULARY
-from causal_rl.exploration import chance, loop, port
-from causal_rl.exploration.delayed import DelayedQ
-from causal_rl.exploration.learned import LearnedModel
-from causal_rl.exploration.model_free import Ensemble
-from causal_rl.exploration.planning import Planner
-from causal_rl.exploration.routes import Router
+from causal_rl.exploration import loop
+from causal_rl.exploration.tabular import chance, port
+from causal_rl.exploration.tabular.delayed import DelayedQ
+from causal_rl.exploration.tabular.learned import LearnedModel
+from causal_rl.exploration.tabular.model_free import Ensemble
+from causal_rl.exploration.tabular.planning import Planner
+from causal_rl.exploration.tabular.routes import Router
 
 PARTS = (port.Port, chance.Chance, LearnedModel, Router, Planner, Ensemble, DelayedQ)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causal_rl.exploration.learned import START, LearnedModel
 from causal_rl.exploration.loop import Transition
+from causal_rl.exploration.tabular.learned import START, LearnedModel
 
 NONE = -1
 PLACE = np.dtype(

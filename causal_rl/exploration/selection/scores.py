@@ -13,7 +13,7 @@ from scipy.sparse.linalg import splu
 from scipy.special import stdtrit
 
 from causal_rl.errors import NeverEnds
-from causal_rl.exploration.learned import START, LearnedModel
+from causal_rl.exploration.tabular.learned import START, LearnedModel
 
 ROUNDING = 1e-9
 MOST_EXPOSURE = 1e-3

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from causal_rl.exploration.fits import LARGEST_DISCOUNT, Fit
+from causal_rl.exploration.tabular.fits import LARGEST_DISCOUNT, Fit
 
 PRIOR_TRIES = 3
 """How many tries the variance pooled over pairs is worth, beside a pair's own."""

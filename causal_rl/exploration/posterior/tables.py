@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causal_rl.exploration.posterior_inputs import as_level, generator_from
-from causal_rl.exploration.posterior_laws import Belief, Returns
+from causal_rl.exploration.inputs import as_level, generator_from
+from causal_rl.exploration.posterior.laws import Belief, Returns
 from causal_rl.scm.domains import as_count
 
 if TYPE_CHECKING:

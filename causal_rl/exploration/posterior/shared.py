@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from causal_rl.errors import QueryError
-from causal_rl.exploration.posterior_inputs import finite, generator_from
-from causal_rl.exploration.posterior_laws import Belief, Returns
-from causal_rl.exploration.posterior_model import Regression, fit_guide
-from causal_rl.exploration.posterior_tables import QTables
+from causal_rl.exploration.inputs import finite, generator_from
+from causal_rl.exploration.posterior.laws import Belief, Returns
+from causal_rl.exploration.posterior.model import Regression, fit_guide
+from causal_rl.exploration.posterior.tables import QTables
 
 FEWEST_PAIRS = 3
 MOST_WORK = 10**9

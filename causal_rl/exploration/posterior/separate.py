@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from causal_rl.errors import QueryError
-from causal_rl.exploration.posterior_inputs import finite, indices
-from causal_rl.exploration.posterior_laws import Belief, Returns, conjugate
-from causal_rl.exploration.posterior_tables import QTables
+from causal_rl.exploration.inputs import finite, indices
+from causal_rl.exploration.posterior.laws import Belief, Returns, conjugate
+from causal_rl.exploration.posterior.tables import QTables
 from causal_rl.scm.domains import as_count, as_discount
 
 if TYPE_CHECKING:
-    from causal_rl.exploration.posterior_shared import SharedPosterior
+    from causal_rl.exploration.posterior.shared import SharedPosterior
 
 SETTINGS = ("prior_mean", "prior_sd", "noise_sd", "noise_guess")
 
@@ -101,7 +101,7 @@ class QPosterior(QTables):
 
         Where the noise is learned, the site ``precision`` holds each one's 1/σ².
         """
-        from causal_rl.exploration.posterior_model import separate_pairs
+        from causal_rl.exploration.posterior.model import separate_pairs
 
         *prior, known = self._prior()
         tables = (*vars(self._returns).values(), *prior)
@@ -112,7 +112,7 @@ class QPosterior(QTables):
 
         That takes the place of this posterior's prior. It is a snapshot: call it again after more returns.
         """
-        from causal_rl.exploration.posterior_shared import SharedPosterior
+        from causal_rl.exploration.posterior.shared import SharedPosterior
 
         return SharedPosterior(self._returns, self._belief(), features, self.name, seed)
 

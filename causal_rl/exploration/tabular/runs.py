@@ -9,11 +9,11 @@ import numpy as np
 
 from causal_rl.bridges.environment import CausalEnv
 from causal_rl.exploration import loop
-from causal_rl.exploration.hosts import EnvironmentHost, ModelHost
-from causal_rl.exploration.learners import Estimate, Strategy, Task, carry_over
-from causal_rl.exploration.model_kernel import kernel_for
 from causal_rl.exploration.observations import layout_of, own_time_limit
-from causal_rl.exploration.port import Port
+from causal_rl.exploration.tabular.hosts import EnvironmentHost, ModelHost
+from causal_rl.exploration.tabular.learners import Estimate, Strategy, Task, carry_over
+from causal_rl.exploration.tabular.model_kernel import kernel_for
+from causal_rl.exploration.tabular.port import Port
 
 FIRST_REVIEW, REVIEW_GROWTH = 32, 1.15
 """Reviews come as the steps grow by this factor, so that all of them cost a logarithm of the steps."""
@@ -54,7 +54,7 @@ class Run:
         self._episode, self._review = loop.Episode(0, over=True), FIRST_REVIEW
         self._run: Any = loop.run
         if compiled:
-            from causal_rl.exploration.compiled import compiled_run
+            from causal_rl.exploration.tabular.compiled import compiled_run
 
             self._run = compiled_run(type(self.explorer).__name__)
 

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
 from causal_rl.errors import ModelError, QueryError
-from causal_rl.exploration.levels import LevelSampler
+from causal_rl.exploration.levels.sampler import LevelSampler
 
 
 class LevelReplay(VectorWrapper):

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from causal_rl.errors import require_choice
-from causal_rl.exploration.fits import LARGEST_DISCOUNT, Fit
-from causal_rl.exploration.learners import Estimate, Strategy, Task
 from causal_rl.exploration.loop import NO_LIMIT, Schedule
-from causal_rl.exploration.planning import PLAN, Planner
-from causal_rl.exploration.routes import Router
-from causal_rl.exploration.uncertainty import Members
+from causal_rl.exploration.tabular.fits import LARGEST_DISCOUNT, Fit
+from causal_rl.exploration.tabular.learners import Estimate, Strategy, Task
+from causal_rl.exploration.tabular.planning import PLAN, Planner
+from causal_rl.exploration.tabular.routes import Router
+from causal_rl.exploration.tabular.uncertainty import Members
 from causal_rl.scm.domains import as_count
 
 Uncertainty = Literal["ensemble", "count", "least_tried"]

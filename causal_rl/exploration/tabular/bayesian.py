@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from causal_rl.errors import QueryError, require_choice
-from causal_rl.exploration.fits import LARGEST_DISCOUNT, Fit
-from causal_rl.exploration.learned import LearnedModel
-from causal_rl.exploration.learners import Estimate, Strategy, Task
 from causal_rl.exploration.loop import NO_LIMIT, Schedule, Transition
-from causal_rl.exploration.planned import Planning
-from causal_rl.exploration.planning import Planner
 from causal_rl.exploration.posterior import QPosterior
-from causal_rl.exploration.routes import NONE
+from causal_rl.exploration.tabular.fits import LARGEST_DISCOUNT, Fit
+from causal_rl.exploration.tabular.learned import LearnedModel
+from causal_rl.exploration.tabular.learners import Estimate, Strategy, Task
+from causal_rl.exploration.tabular.planned import Planning
+from causal_rl.exploration.tabular.planning import Planner
+from causal_rl.exploration.tabular.routes import NONE
 
 Criterion = Literal["entropy", "information_gain"]
 NEGLIGIBLE = 1e-3

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causal_rl.exploration.chance import Chance
-from causal_rl.exploration.learned import START
 from causal_rl.exploration.loop import Transition
+from causal_rl.exploration.tabular.chance import Chance
+from causal_rl.exploration.tabular.learned import START
 
 NO_BONUS, SPREAD, DISPERSION, COUNT = range(4)
 """What rewards the targeting table: the members' sd, their variance over their mean, or 1 / √visits."""

@@ -4,10 +4,10 @@ from dataclasses import fields, replace
 from typing import Any
 
 from causal_rl.errors import QueryError, suggestion
-from causal_rl.exploration.bayesian import Bayesian
-from causal_rl.exploration.learners import Strategy
-from causal_rl.exploration.planned import Planning
-from causal_rl.exploration.replayed import Delayed, ModelFree
+from causal_rl.exploration.tabular.bayesian import Bayesian
+from causal_rl.exploration.tabular.learners import Strategy
+from causal_rl.exploration.tabular.planned import Planning
+from causal_rl.exploration.tabular.replayed import Delayed, ModelFree
 
 _GREEDY = ModelFree(members=1, bonus="none", switch="at_once", prior_sd=0.0)
 

@@ -14,7 +14,7 @@ from causal_rl.engine.noise import episode_keys, stream
 from causal_rl.engine.stepping import Stepper
 from causal_rl.errors import MechanismError, QueryError
 from causal_rl.exploration.observations import Layout, is_full_grid
-from causal_rl.exploration.port import RESET, SLOTS
+from causal_rl.exploration.tabular.port import RESET, SLOTS
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.policies import unwrap
 from causal_rl.scm.world import World

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causal_rl.exploration.learned import START
 from causal_rl.exploration.loop import Transition
-from causal_rl.exploration.routes import NONE, Router
+from causal_rl.exploration.tabular.learned import START
+from causal_rl.exploration.tabular.routes import NONE, Router
 
 PLAN = np.dtype([(name, np.int64) for name in ("action", "idle", "cursor", "backlog", "weighed")])
 BACKUPS = 24

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causal_rl.exploration.chance import Chance
 from causal_rl.exploration.loop import Transition
+from causal_rl.exploration.tabular.chance import Chance
 
 ATTEMPT = np.dtype([(name, np.int64) for name in ("samples", "began", "resting")] + [("total", float)])
 CLOCK = np.dtype([("now", np.int64), ("changed", np.int64)])

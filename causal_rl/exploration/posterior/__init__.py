@@ -1,0 +1,5 @@
+"""Posteriors over Q-values."""
+
+from causal_rl.exploration.posterior.separate import QPosterior
+
+__all__ = ["QPosterior"]

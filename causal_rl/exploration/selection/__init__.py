@@ -1,0 +1,5 @@
+"""Model selection among fixed policies."""
+
+from causal_rl.exploration.selection.ranking import Selection, select
+
+__all__ = ["Selection", "select"]
