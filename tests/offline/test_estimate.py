@@ -141,6 +141,23 @@ def test_the_default_models_are_right_on_nonlinear_data(case):
     assert abs(line.mean - truth) > 3 * result.stderr
 
 
+def test_a_small_dose_of_a_skewed_treatment():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 1.5, 3000)
+    table = {"X": x, "Y": np.log(x) + rng.normal(0, 0.3, 3000)}
+    result = crl.estimate(table, graph="X -> Y", do={"X": 0.2}, outcome="Y")
+    assert abs(result.mean - np.log(0.2)) < 3 * result.stderr < 0.1
+
+
+@pytest.mark.parametrize(("dose", "truth"), [(0, 0), (2, 5), (100, 5)])
+def test_a_window_keeps_the_treated_and_the_untreated_apart(dose, truth):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, 3000) * (rng.random(3000) < 0.6)
+    table = {"X": x, "Y": 5 * (x > 0) + rng.normal(size=3000)}
+    result = crl.estimate(table, graph="X -> Y", do={"X": dose}, outcome="Y", method="inverse_weighting")
+    assert abs(result.mean - truth) < 3 * result.stderr < 1
+
+
 def confounded(rows=1500, noise=1.0):
     rng = np.random.default_rng(0)
     w = rng.normal(size=rows)

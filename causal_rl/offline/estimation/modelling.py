@@ -16,12 +16,12 @@ from causal_rl.errors import QueryError
 from causal_rl.offline.estimation.columns import Column, cells_of, features
 from causal_rl.offline.estimation.learners import LayeredRegressor, chosen_classifier, fit_mean
 from causal_rl.offline.estimation.stages import Gap, Scores, Stage
+from causal_rl.offline.estimation.windows import window
 
 MANY_ROWS = 10_000
 FOLDS, FOLDS_OF_MANY_ROWS = 5, 2
 FEWEST_EXPECTED = 5
 """An empty cell is unsupported if the action's overall rate would have put this many rows in it."""
-NORMAL_IQR = 1.349
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +60,10 @@ class Modeller:
 
         The residuals correct Q's mean error over the window, not its error at the centre, such as a tree's step.
         """
-        if stage.relative or not (window := _window(stage)):
+        if stage.relative or not (widths := window(stage)).any():
             return [wanted]
         offsets = np.zeros_like(wanted)
-        offsets[:, 0] = window * self.generator.random(stage.rows)
+        offsets[:, 0] = widths * self.generator.random(stage.rows)
         return [wanted - offsets, wanted + offsets]
 
     def _weights(self, stages: Sequence[Stage]) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -95,7 +95,7 @@ class Modeller:
 
     def _inverse_propensity(self, stage: Stage) -> tuple[np.ndarray, np.ndarray]:
         """1 / P(the logs follow the rule | history) in the rows that do, and which rows are unsupported."""
-        follows = np.abs(stage.taken.values - stage.wanted.values) <= _window(stage)
+        follows = np.abs(stage.taken.values - stage.wanted.values) <= window(stage)
         history = features(stage.history, stage.rows)
         chance = self._chances(history, follows.astype(float))
         floor = max(follows.mean(), 1 / stage.rows) * _rarest(stage.rows)
@@ -149,20 +149,6 @@ def _inputs(stage: Stage) -> tuple[np.ndarray, np.ndarray]:
     return features([stage.taken, *stage.history], stage.rows), features([stage.wanted, *stage.history], stage.rows)
 
 
-def _window(stage: Stage) -> float:
-    """How near a logged action must be to count as the wanted one.
-
-    It narrows as n^(-1/4), so that its bias falls faster than the interval shrinks. Where most of the actions in it
-    are the wanted one exactly, as with a dose of zero, only those count.
-    """
-    if stage.taken.discrete:
-        return 0.0
-    taken, distances = stage.taken.values, np.abs(stage.taken.values - stage.wanted.values)
-    spread = np.subtract(*np.quantile(taken, [0.75, 0.25])) / NORMAL_IQR
-    window = min(spread or np.inf, taken.std()) * stage.rows**-0.25
-    return 0.0 if 2 * np.sum(distances == 0) > np.sum(distances <= window) else float(window)
-
-
 def _rarest(rows: int) -> float:
     """The least propensity, relative to the action's overall rate, that counts as support. It falls as rows grow."""
     return float(2 / (np.sqrt(rows) * np.log(rows)))
@@ -172,8 +158,8 @@ def _never_taken(stage: Stage) -> np.ndarray:
     """Rows whose wanted action the logs plainly lack, whatever a smooth model makes of it."""
     taken, wanted = stage.taken.values, stage.wanted.values
     if not stage.taken.discrete:
-        window = _window(stage)
-        return (wanted < taken.min() - window) | (wanted > taken.max() + window)
+        widths = window(stage)
+        return (wanted < taken.min() - widths) | (wanted > taken.max() + widths)
     logged, planned, size = replace(stage, history=()).cells()
     rate = np.bincount(logged, minlength=size)[planned] / stage.rows
     discrete = tuple(column for column in stage.history if column.discrete)
