@@ -16,7 +16,7 @@ from causal_rl.offline.estimation.estimates import estimate
 
 FIRST_SEED = 1000
 REPEATS, REPEATS_IF_SLOW = 500, 100
-SLOW = ("nonlinear", "dose", "continuous-states", "inverse-weighting")
+SLOW = ("nonlinear", "dose", "skewed-dose", "continuous-states", "inverse-weighting")
 ROWS = 2000
 CONFOUNDED = "W -> X, Y; X -> Y"
 
@@ -53,6 +53,14 @@ def random_front_door(rng):
     return {"table": table, "graph": "U -> X, Y; X -> M -> Y", "do": {"X": 1}}, passing[1] @ earning.mean(axis=1)
 
 
+def rare(rng, cost=1):
+    """About 1,000 treated rows hold two events on average. A ``cost`` makes their sizes exponential."""
+    x = rng.random(ROWS) < 0.5
+    y = rng.random(ROWS) < np.where(x, 0.002, 0.02)
+    table = {"X": x, "Y": y if cost == 1 else y * rng.exponential(cost, ROWS)}
+    return {"table": table, "graph": "X -> Y", "do": {"X": 1}}, 0.002 * cost
+
+
 def nonlinear(rng):
     """Both the treatment and the outcome depend on W², which a linear adjustment misses."""
     w = rng.normal(size=ROWS)
@@ -66,6 +74,12 @@ def dose(rng):
     x = 0.5 * w + rng.normal(size=ROWS)
     y = np.sin(2 * x) + x * w + 3 * w**2 + rng.normal(size=ROWS)
     return {"table": {"W": w, "X": x, "Y": y}, "graph": CONFOUNDED, "do": {"X": 0.5}}, np.sin(1) + 1
+
+
+def skewed_dose(rng):
+    x = rng.lognormal(0, 1.5, ROWS)
+    table = {"X": x, "Y": np.log(x) + rng.normal(0, 0.3, ROWS)}
+    return {"table": table, "graph": "X -> Y", "do": {"X": 0.2}}, np.log(0.2)
 
 
 def continuous_states(rng):
@@ -92,8 +106,11 @@ CASES = {
     "two-steps-200-rows": lambda rng: random_mdp(rng, 2, rows=200),
     "five-steps": lambda rng: random_mdp(rng, 5),
     "front-door": random_front_door,
+    "rare": rare,
+    "rare-costs": lambda rng: rare(rng, cost=100),
     "nonlinear": nonlinear,
     "dose": dose,
+    "skewed-dose": skewed_dose,
     "continuous-states": continuous_states,
     "g-formula": lambda rng: linear(rng, method="g_formula", outcome_model=LinearRegression()),
     "inverse-weighting": lambda rng: linear(rng, method="inverse_weighting"),

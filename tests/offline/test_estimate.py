@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from scipy.stats import binomtest
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -116,9 +117,30 @@ def test_a_markov_plan_of_20_steps_adjusts_for_the_present_state_alone():
     assert result.overlap.effective_rows > 300
 
 
-def test_intervals_cover_on_random_models():
-    covered, _, refused = coverage("two-steps", range(100))
+@pytest.mark.parametrize("case", ["two-steps", "rare", "rare-costs"])
+def test_intervals_cover_on_random_models(case):
+    covered, _, refused = coverage(case, range(100))
     assert covered >= 0.95 - 3 * np.sqrt(0.95 * 0.05 / 100) and not refused
+
+
+@pytest.mark.parametrize("untreated_rate", [0, 0.02])
+@pytest.mark.parametrize("method", [None, "doubly_robust", "g_formula", "inverse_weighting"])
+def test_no_events_give_wilsons_interval(method, untreated_rate):
+    x = np.arange(3000) % 2
+    y = (np.random.default_rng(0).random(3000) < untreated_rate) & (x == 0)
+    settings = {"method": method, "treatment_model": LogisticRegression()} if method else {}
+    wilson = binomtest(0, 1500).proportion_ci(method="wilson").high
+    for outcome, expected in [(y, (0, wilson)), (~y, (1 - wilson, 1))]:
+        result = crl.estimate({"X": x, "Y": outcome}, graph="X -> Y", do={"X": 1}, outcome="Y", **settings)
+        # The g-formula carries some of the untreated rows' noise over to the treated.
+        assert result.interval == pytest.approx(expected, abs=wilson / (2 if method == "g_formula" else 10))
+
+
+def test_a_contrast_allows_for_a_missed_event_on_either_side():
+    table = {"X": np.repeat([0, 1], [200, 2000]), "Y": np.zeros(2200)}
+    result = crl.estimate(table, graph="X -> Y", do={"X": 1}, versus={"X": 0}, outcome="Y")
+    untreated, treated = (binomtest(0, rows).proportion_ci(method="wilson").high for rows in (200, 2000))
+    assert result.interval == pytest.approx((-untreated, treated))
 
 
 def test_the_standard_error_of_a_randomised_trial_is_the_textbook_one():
@@ -142,11 +164,9 @@ def test_the_default_models_are_right_on_nonlinear_data(case):
 
 
 def test_a_small_dose_of_a_skewed_treatment():
-    rng = np.random.default_rng(0)
-    x = rng.lognormal(0, 1.5, 3000)
-    table = {"X": x, "Y": np.log(x) + rng.normal(0, 0.3, 3000)}
-    result = crl.estimate(table, graph="X -> Y", do={"X": 0.2}, outcome="Y")
-    assert abs(result.mean - np.log(0.2)) < 3 * result.stderr < 0.1
+    arguments, truth = CASES["skewed-dose"](np.random.default_rng(0))
+    result = crl.estimate(**arguments, outcome="Y")
+    assert abs(result.mean - truth) < 3 * result.stderr < 0.12
 
 
 @pytest.mark.parametrize(("dose", "truth"), [(0, 0), (2, 5), (100, 5)])

@@ -37,12 +37,14 @@ def sequential(stages: Sequence[Stage], outcome: np.ndarray) -> Scores:
         cells.append((taken, wanted, counts))
 
     target, values, slack = outcome, np.zeros(rows), np.zeros(rows)
+    residuals = np.zeros(rows) if stages else outcome - outcome.mean()
     for (taken, wanted, counts), weight in zip(cells[::-1], weights[::-1], strict=True):
         means, hidden_variance = _cell_means(taken, counts, target, outcome.mean())
         values += weight * (target - means[taken])
+        residuals += target - means[taken]
         slack += weight**2 * hidden_variance
         target = means[wanted]
-    return Scores(values + target, lost, lost * outcome.mean(), weights, gaps, slack)
+    return Scores(values + target, lost, lost * outcome.mean(), weights, gaps, residuals, slack)
 
 
 def front_door(stage: Stage, mediators: Sequence[Column], outcome: np.ndarray) -> Scores:
@@ -76,10 +78,11 @@ def front_door(stage: Stage, mediators: Sequence[Column], outcome: np.ndarray) -
     first_weight = follows / action_law[stratum, action]
     second_weight = route_law[route] * totals[stratum, action] / counts[route, action]
     never_followed = followers[stratum] == 0
+    residuals = outcome - means[route, action]
     values = (
         by_stratum(route_law[:, None] * means)[stratum, action]
         + first_weight * (route_value[route] - by_stratum(route_law * route_value)[stratum])
-        + second_weight * (outcome - means[route, action])
+        + second_weight * residuals
         + never_followed * outcome.mean()
     )
 
@@ -95,7 +98,7 @@ def front_door(stage: Stage, mediators: Sequence[Column], outcome: np.ndarray) -
         ),
     ]
     slack = second_weight**2 * hidden_variance
-    return Scores(values, lost, lost * outcome.mean(), [first_weight, second_weight], gaps, slack)
+    return Scores(values, lost, lost * outcome.mean(), [first_weight, second_weight], gaps, residuals, slack)
 
 
 def _cell_means(

@@ -84,7 +84,7 @@ def estimate(
 
     worst_case = None if extrapolate else limits
     mean, counted = questions.mean_of(fits), fits[0].counted
-    stderr, interval = questions.stderr_and_interval(fits, confidence, worst_case)
+    stderr, interval = questions.stderr_and_interval(fits, table[outcome].to_numpy(float), confidence, worst_case)
     return Estimate(
         mean,
         interval,

@@ -34,26 +34,29 @@ class Modeller:
     generator: np.random.Generator
 
     def scores(self, stages: Sequence[Stage], outcome: np.ndarray, diagnose: bool = True) -> Scores:
-        """Without ``diagnose``, the g-formula leaves out the weights, which it needs only to report overlap."""
+        """Without ``diagnose``, the g-formula leaves out the weights and residuals, which its mean does not need."""
         rows = len(outcome)
         weights, missed = self._weights(stages) if diagnose or self.method != "g_formula" else ([], [])
         gaps = [Gap(stage.history, stage.wanted, part / rows) for stage, part in zip(stages, missed, strict=False)]
         lost = sum(missed, np.zeros(rows))
         if self.method == "inverse_weighting":
             guessed = lost * outcome.mean()
-            return Scores(weights[-1] * outcome + guessed, lost, guessed, weights, gaps)
+            return Scores(weights[-1] * outcome + guessed, lost, guessed, weights, gaps, outcome - outcome.mean())
         model = LayeredRegressor() if self.outcome_model is None else self.outcome_model
-        target, values, guessed = outcome, np.zeros(rows), np.zeros(rows)
+        target, values, guessed, residuals = outcome, np.zeros(rows), np.zeros(rows), np.zeros(rows)
         for place, stage in reversed(list(enumerate(stages))):
             taken, wanted = _inputs(stage)
             if self.method == "g_formula":
-                target = fit_mean(model, taken, target, self.generator)(wanted)
+                predict = fit_mean(model, taken, target, self.generator)
+                residuals += target - predict(taken) if diagnose else 0
+                target = predict(wanted)
             else:
                 fitted, *planned = self._cross_fit(model, taken, target, taken, *self._around(wanted, stage))
                 values += weights[place] * (target - fitted)
+                residuals += target - fitted
                 target = np.mean(planned, axis=0)
             guessed += missed[place] * target if missed else 0
-        return Scores(values + target, lost, guessed, weights, gaps)
+        return Scores(values + target, lost, guessed, weights, gaps, residuals)
 
     def _around(self, wanted: np.ndarray, stage: Stage) -> list[np.ndarray]:
         """The inputs at which Q is read: for a continuous action, a pair of points to either side of the wanted one.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from causal_rl.errors import QueryError
-from causal_rl.offline.estimation import counting
+from causal_rl.offline.estimation import counting, skewness
 from causal_rl.offline.estimation.columns import Column
 from causal_rl.offline.estimation.identification import Formula
 from causal_rl.offline.estimation.rules import Rule
@@ -108,9 +108,14 @@ def mean_of(fits: Sequence[Fit]) -> float:
 
 
 def stderr_and_interval(
-    fits: Sequence[Fit], confidence: float, outcome_range: tuple[float, float] | None
+    fits: Sequence[Fit], outcome: np.ndarray, confidence: float, outcome_range: tuple[float, float] | None
 ) -> tuple[float, tuple[float, float]]:
-    """Unsupported visits earn the worst of ``outcome_range`` at each end of the interval, if it is given."""
+    """Unsupported visits earn the worst of ``outcome_range`` at each end of the interval, if it is given.
+
+    Each end is Student's or, on the long side of a rare or skewed outcome, the score interval's if that is farther.
+    """
+    level = (1 + confidence) / 2
+    z = float(ndtri(level))
     values = contrast([fit.scores.values for fit in fits])
     ends = []
     for sign in (-1, 1):
@@ -119,7 +124,13 @@ def stderr_and_interval(
             worst = outcome_range[::-sign]
             end = contrast([fit.scores.if_lost_earn(earned) for fit, earned in zip(fits, worst, strict=False)])
         stderr, freedom = _spread(fits, end)
-        ends.append(float(end.mean() + sign * stdtrit(freedom, (1 + confidence) / 2) * stderr))
+        sides = zip(fits, (sign, -sign), strict=False)
+        growth = max(skewness.variance_growth(fit.scores, outcome, side, z) for fit, side in sides)
+        margin = max(stdtrit(freedom, level) * stderr, skewness.score_margin(stderr, growth, z))
+        ends.append(float(end.mean() + sign * margin))
+    if skewness.is_binary(outcome):
+        mean, least = mean_of(fits), 0.0 if len(fits) == 1 else -1.0
+        ends = [max(ends[0], min(least, mean)), min(ends[1], max(1.0, mean))]
     return _spread(fits, values)[0], (ends[0], ends[1])
 
 

@@ -32,7 +32,8 @@ class Estimate:
     """A mean under an intervention, estimated from ``rows`` independent rows or episodes.
 
     ``interval`` holds the truth with probability ``confidence`` if the ``assumptions`` do. It is wider than ``stderr``
-    implies where some actions are unsupported. ``adjustment`` gives the columns adjusted for, by treatment.
+    implies where some actions are unsupported, and on the long side of a rare or skewed outcome. ``adjustment`` gives
+    the columns adjusted for, by treatment.
     """
 
     mean: float

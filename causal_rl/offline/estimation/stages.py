@@ -67,7 +67,8 @@ class Scores:
     """An estimate as the mean of one of ``values`` for each row.
 
     ``lost`` is each row's part in the visits that are unsupported, and ``guessed`` is what its value credits them
-    with. ``slack`` is variance that a row's value does not show, because its cell's mean was fitted to it.
+    with. ``residuals`` are the outcomes less their fitted values, added up over the stages. ``slack`` is variance that
+    a row's value does not show, because its cell's mean was fitted to it.
     """
 
     values: np.ndarray
@@ -75,6 +76,7 @@ class Scores:
     guessed: np.ndarray
     weights: Sequence[np.ndarray]
     gaps: Sequence[Gap]
+    residuals: np.ndarray
     slack: np.ndarray | float = 0.0
 
     def if_lost_earn(self, outcome: float) -> np.ndarray:
