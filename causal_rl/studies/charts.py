@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from causal_rl.plots import ACCENT, INK, Figure
 
-COLOURS = {"posterior": INK, "de_haan": ACCENT}
+COLOURS = {"posterior": INK, "de_haan": ACCENT, "de_haan_standardised": "#dd9b20"}
 LOWEST_DRAWN = 1e-4
 
 

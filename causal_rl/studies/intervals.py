@@ -43,5 +43,5 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 def _cell(mean: float, low: float, high: float) -> str:
     size = np.nanmax(np.abs([mean, low, high]))
-    digits = 2 if size <= 1 else 1 if size < 1000 else 0
+    digits = 2 if size < 2 else 1 if size < 1000 else 0
     return f"{mean:.{digits}f}" + ("" if np.isnan(low) else f" ({low:.{digits}f}, {high:.{digits}f})")

@@ -15,6 +15,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import causal_rl as crl
 from benchmarks.estimation_coverage import CASES, CONFOUNDED, coverage, random_mdp
+from causal_rl.offline.estimation.columns import Column
 from causal_rl.offline.paths import open_path
 
 LINEAR = {"outcome_model": LinearRegression(), "treatment_model": LogisticRegression()}
@@ -271,3 +272,17 @@ def test_the_seed_fixes_the_answer_whatever_the_order_of_rows():
     )
     assert first.interval == shuffled.interval != reseeded.interval
     assert np.random.get_state()[2] == state
+
+
+def test_site_codes_are_labels_and_an_age_is_a_number():
+    random = np.random.default_rng(1000)
+    site = random.integers(120, size=3000)
+    quality = random.normal(size=120)[site]
+    treated = (random.random(3000) < 1 / (1 + np.exp(-quality))).astype(int)
+    table = {"site": site, "x": treated, "y": treated + 3 * quality + random.normal(size=3000)}
+    found = crl.estimate(table, graph="site -> x, y; x -> y", do={"x": 1}, versus={"x": 0}, outcome="y")
+    assert found.interval[0] < 1 < found.interval[1]
+    assert len(Column.of(pd.Series(site)).as_read_for(table["y"]).levels) == 120
+    for noise in 0, 0.1, 10:
+        smooth = np.sin(site / 10) + noise * random.normal(size=3000)
+        assert Column.of(pd.Series(site)).as_read_for(smooth).levels is None

@@ -12,6 +12,7 @@ from causal_rl.errors import QueryError
 FEW_CELLS = 32
 ROWS_PER_CELL = 30
 MOST_LEVELS = 256
+BEYOND_ONE_SD = 0.317
 SAME_VALUE = 1e-6
 """The relative distance within which a set value is taken for a logged one, so that 0.1 + 0.2 is 0.3."""
 
@@ -58,6 +59,29 @@ class Column:
             same = np.isclose(values, nearest, rtol=SAME_VALUE, atol=0) & (values != np.round(values))
             values = np.where(same, nearest, values)
         return self, replace(self, values=values)
+
+    def as_read_for(self, outcome: np.ndarray) -> "Column":
+        """As labels, if these are codes such as a site's: repeated whole numbers whose neighbours say nothing of them.
+
+        A model would smooth over such codes, and leave the confounding in.
+        """
+        if self.levels is not None or (self.values % 1).any():
+            return self
+        levels, codes, counts = np.unique(self.values, return_inverse=True, return_counts=True)
+        if not FEW_CELLS < len(levels) <= len(codes) / 3:
+            return self
+        means = np.bincount(codes, outcome) / counts
+        noise = ((outcome - means[codes]) ** 2).sum() / (len(codes) - len(levels)) / counts
+        bends, by_chance = np.diff(means, 2) ** 2, np.convolve(noise, [1, 4, 1], "valid")
+        jagged = np.mean(bends > by_chance) > BEYOND_ONE_SD + 3 / len(levels) ** 0.5
+        if not (jagged and np.median(bends) > means.var()):
+            return self
+        if len(levels) > MOST_LEVELS:
+            raise QueryError(
+                f"`{self.name}` looks like {len(levels):,} codes, since the outcome jumps from each to the next, and a "
+                f"model takes at most {MOST_LEVELS} labels. Merge the codes into groups, or pass an `outcome_model`."
+            )
+        return Column(self.name, codes.astype(float), True, pd.Index(levels.astype(int), dtype=object))
 
     def take(self, rows: np.ndarray) -> "Column":
         return replace(self, values=self.values[rows])

@@ -36,6 +36,11 @@ class Modeller:
     def scores(self, stages: Sequence[Stage], outcome: np.ndarray, diagnose: bool = True) -> Scores:
         """Without ``diagnose``, the g-formula leaves out the weights and residuals, which its mean does not need."""
         rows = len(outcome)
+        if self.outcome_model is None and self.treatment_model is None:
+            stages = [
+                replace(stage, history=tuple(column.as_read_for(outcome) for column in stage.history))
+                for stage in stages
+            ]
         weights, missed = self._weights(stages) if diagnose or self.method != "g_formula" else ([], [])
         gaps = [Gap(stage.history, stage.wanted, part / rows) for stage, part in zip(stages, missed, strict=False)]
         lost = sum(missed, np.zeros(rows))
