@@ -8,7 +8,7 @@ demo: .venv/.core
 	@$(BIN)/causal-rl demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/.test
 	$(BIN)/ruff check .
