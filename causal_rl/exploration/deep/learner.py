@@ -31,7 +31,9 @@ _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgra
 
 
 class Learner:
-    """Member k regresses on r + γ max Q_k(s′), from its own target network, with an Exp(1) weight for each transition.
+    """Member k regresses on r + γ Q_k(s′, a′), from its own target network, with an Exp(1) weight for each transition.
+
+    The other members choose a′.
 
     The bonus b(s, a) is the members' standard deviation, over its typical value in the buffer. Targeting can stop and
     keep it, or go on: H = max(b, (1 − γ_H) b + γ_H E max H′). Only the last term is learned, so b is never out of date.
@@ -160,7 +162,11 @@ class Learner:
         inputs = networks.inputs(batch["next_observation"])
         values = networks.target(inputs).add_(batch["next_prior"].transpose(0, 1))
         spread, _, values[-1] = self.targeting(values)
-        goals = values.amax(2).mul_(1 - batch["terminated"])
+        goals, members = values.amax(2), values[:-1]
+        # A member that both chose and valued the next action would add up its own errors, so the others choose.
+        chosen = (members.sum(0) - members).argmax(2, keepdim=True)
+        goals[:-1].lerp_(members.gather(2, chosen).squeeze(2), 1 / GAP)
+        goals.mul_(1 - batch["terminated"])
         goals[:-1].mul_(settings.discount).add_(batch["reward"], alpha=1 / self.scale)
         goals[-1].add_(batch["terminated"]).mul_(settings.targeting_discount)
         return goals, spread.mean().item()
