@@ -42,6 +42,11 @@ class Clone:
     slow: np.ndarray
     final: Schedule = FINAL
 
+    def made_from(self, demonstrations: Demonstrations, method: Method) -> bool:
+        """Only our method holds rows out."""
+        same_method = bool(self.examples.folds) == (method == "posterior")
+        return same_method and np.array_equal(self.examples.observations, demonstrations.observations)
+
     def refined(self, examples: Examples, inclusion: np.ndarray, generator: np.random.Generator) -> Actor:
         """The policy of the likeliest mask, after more training on ``examples``.
 

@@ -49,6 +49,8 @@ def discover_mask(
     arena = Arena(env, view, np.random.default_rng(number), expert)
     if not isinstance(start, str) or start == "demonstrated":
         arena.start_from(start, demonstrations)
+    if network and not network.made_from(demonstrations, method):
+        raise QueryError("`network` was cloned from other demonstrations, or for another method. Leave it out.")
 
     from causal_rl.imitation.cloning import clone
     from causal_rl.imitation.inquiry import Inquiry
@@ -56,10 +58,6 @@ def discover_mask(
 
     with one_thread():
         trained = network or clone(demonstrations, env.action_space, seed=number, method=method)
-        if not np.array_equal(trained.examples.observations, demonstrations.observations) or bool(
-            trained.examples.folds
-        ) != (method == "posterior"):
-            raise QueryError("`network` was cloned from other demonstrations, or for another method. Leave it out.")
         inquiry = Inquiry(demonstrations, trained, arena, method, began)
         try:
             inquiry.spend(episodes, targeted=start == "targeted")

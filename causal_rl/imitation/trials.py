@@ -9,6 +9,7 @@ import numpy as np
 
 from causal_rl.errors import ModelError, QueryError, listing
 from causal_rl.exploration.loop import Episode, Parts, Schedule, play
+from causal_rl.exploration.observations import own_time_limit
 from causal_rl.imitation.actors import Actor
 from causal_rl.imitation.columns import Origin
 from causal_rl.imitation.demonstrations import Demonstrations
@@ -17,7 +18,6 @@ from causal_rl.scm.timed import Do
 
 LONGEST_EPISODE = 1000
 """Where an environment has no time limit, an episode is cut after this many steps."""
-
 
 TARGETING_TRIES = 5
 
@@ -45,10 +45,8 @@ class Arena:
         self, env: gymnasium.Env, view: View, generator: np.random.Generator, expert: Callable[[Any], Any] | None
     ) -> None:
         self.env, self.view, self.generator, self.expert = env, view, generator, expert
-        limits: list[Any] = [getattr(env.unwrapped, "time_limit", None), env.spec and env.spec.max_episode_steps]
-        while isinstance(env, gymnasium.Wrapper):
-            limits, env = [*limits, vars(env).get("_max_episode_steps")], env.env
-        self.horizon = min(filter(None, limits), default=LONGEST_EPISODE)
+        stated: list[Any] = [getattr(env.unwrapped, "time_limit", None), env.spec and env.spec.max_episode_steps]
+        self.horizon = min(filter(None, [own_time_limit(env), *stated]), default=LONGEST_EPISODE)
         self.steps = 0
         self.options: Callable[[], dict[str, Any] | None] = lambda: None
         self.targeting: Targeting | None = None
