@@ -168,14 +168,3 @@ def _space(interface: Interface) -> Box:
         return Box(0, np.broadcast_to(codes, interface.shape) - 1, dtype=np.uint8)
     low, high = (0, 255) if interface.dtype == "uint8" else (-np.inf, np.inf)
     return Box(low, high, interface.shape, np.dtype(interface.dtype).type)
-
-
-def as_device(device: str | torch.device) -> torch.device:
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
-        cause = str(error).splitlines()[0][:160]
-        raise QueryError(
-            f'The device {device!r} cannot be used here ({cause}). Use "cpu", or a build of torch that supports it.'
-        ) from None
-    return torch.device(device)

@@ -18,10 +18,11 @@ from causal_rl.exploration.deep import checkpoints
 from causal_rl.exploration.deep.estimates import EnsemblePosterior, GreedyPolicy
 from causal_rl.exploration.deep.interface import interface_of
 from causal_rl.exploration.deep.learner import Learner
-from causal_rl.exploration.deep.networks import Encoder, as_device
+from causal_rl.exploration.deep.networks import Encoder
 from causal_rl.exploration.deep.offline import checked_columns
 from causal_rl.exploration.deep.runs import HISTORY, Run
 from causal_rl.exploration.deep.settings import FIXED, Settings, Strategy, as_settings
+from causal_rl.exploration.devices import as_device
 from causal_rl.exploration.entry import DISCOUNT
 from causal_rl.exploration.observations import as_environment
 from causal_rl.progress import progress
