@@ -32,12 +32,24 @@ class ImpossibleEvidence(QueryError):
     """Where an exact method found the probability to be zero: the step, and whether after its state was settled."""
 
 
+class Unsolvable(QueryError):
+    """The evidence that has this ``label`` is on a real value, and does not pin down one draw."""
+
+    def __init__(self, message: str, label: str = "") -> None:
+        super().__init__(message)
+        self.label = label
+
+
 class NeverEnds(QueryError):
     """The return has no finite value, because reward keeps arriving for ever."""
 
 
 class NotEnumerable(QueryError):
     """There is no exact answer to be had: the model is continuous, or too large."""
+
+
+class TooWide(NotEnumerable):
+    """One draw would make too many rows. Fewer inputs at a time may fit."""
 
 
 class NotConverged(QueryError):
@@ -54,6 +66,20 @@ class Unreachable(QueryError):
 
 class NotIdentifiable(QueryError):
     """The data cannot tell, however many rows there are: a cause is hidden, or what is asked about was never done."""
+
+
+class WorkerLost(CausalRLError):
+    """A worker process or a cluster's scheduler died, and the work could not be handed to another."""
+
+
+class NotLogged(MechanismError, NotIdentifiable):
+    """A fitted mechanism met inputs of which its logs say nothing. It raises this with the problem and the way out.
+
+    Like any failure of a mechanism, it only stops a query that can come to those inputs.
+    """
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 class UncompiledWarning(UserWarning):

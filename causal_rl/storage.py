@@ -1,6 +1,7 @@
 """The one way to store a result: a folder with versioned JSON, and arrays in safetensors. Nothing is pickled."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,24 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_table(path: Path, frame: Any) -> None:
+    """As CSV, in which no text is one that a spreadsheet would run as a formula."""
+    frame = frame.rename(columns=_inert)
+    for place in np.flatnonzero([kind.kind == "O" for kind in frame.dtypes]):
+        frame.isetitem(place, frame.iloc[:, place].map(_inert))
+    write_whole(path, frame.to_csv(index=False).encode())
+
+
+def write_figure(path: Path, figure: Any) -> None:
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower())
+    write_whole(path, picture.getvalue())
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 from causal_rl.errors import QueryError, suggestion
 
 if TYPE_CHECKING:
-    from causal_rl.studies.runner import Study
+    from causal_rl.studies.study import Study
 
 STUDIES = (
     "mountain-car",
     "mask-scaling",
+    "options",
     "two-goals",
     "one-goal",
     "hard-mdp",

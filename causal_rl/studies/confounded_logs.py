@@ -24,7 +24,7 @@ from causal_rl.studies.logged_tasks import (
     ward,
     weighted_importance_sampling,
 )
-from causal_rl.studies.runner import Config, Row, Study
+from causal_rl.studies.study import Config, Row, Study
 
 STRENGTHS = (1, 1.25, 1.5, WARD_STRENGTH, 3, 5, math.inf)
 DEPARTURES = (0.1, 0.5, 0.8)

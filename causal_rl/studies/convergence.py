@@ -20,7 +20,7 @@ from causal_rl.exploration.tabular.strategies import strategy_named
 from causal_rl.plots import Figure
 from causal_rl.scm.model import CausalMDP
 from causal_rl.studies import charts
-from causal_rl.studies.runner import Config, Row
+from causal_rl.studies.study import Config, Row
 
 OURS = "targeting"
 BASELINES = ("count_planning", "count", "posterior_sampling", "optimistic", "epsilon_greedy", "delayed_q")

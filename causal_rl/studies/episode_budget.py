@@ -10,7 +10,7 @@ from causal_rl.exploration.tabular.runs import Run
 from causal_rl.interventions.values import value
 from causal_rl.studies.convergence import Case, ConvergenceConfig, Tuned, convergence
 from causal_rl.studies.intervals import over_seeds
-from causal_rl.studies.runner import Row
+from causal_rl.studies.study import Row
 
 PRIOR_SD = 1 / 15
 AS_IN_THE_PAPER: Tuned = {

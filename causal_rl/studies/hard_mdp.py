@@ -21,7 +21,7 @@ from causal_rl.studies.convergence import (
     steps_table,
 )
 from causal_rl.studies.intervals import over_seeds
-from causal_rl.studies.runner import Row, Study
+from causal_rl.studies.study import Row, Study
 
 TUNED: Tuned = {
     "model_free": {"prior_sd": 0.001, "optimism": 0.1, "reach": 0.7},

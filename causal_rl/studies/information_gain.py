@@ -12,7 +12,7 @@ from causal_rl.plots import Figure
 from causal_rl.studies.decay import CASE, error_figure, last_rows, typical_errors
 from causal_rl.studies.intervals import over_seeds
 from causal_rl.studies.rooms import MOVES, Room, Visit, room
-from causal_rl.studies.runner import Config, Row, Study
+from causal_rl.studies.study import Config, Row, Study
 
 PRIOR_SD = 20.0
 SQUARE, CORRIDOR = ((6, 6), (0, 0), (5, 5)), ((2, 18), (0, 1), (0, 0))

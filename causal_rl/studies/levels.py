@@ -10,7 +10,7 @@ from causal_rl.exploration.levels.sampler import Mixture
 from causal_rl.exploration.ppo import Settings
 from causal_rl.studies.replay import Game, ReplayConfig, learning_curves, require_games
 from causal_rl.studies.replay_summary import figures, tables
-from causal_rl.studies.runner import Row, Study
+from causal_rl.studies.study import Row, Study
 
 TUNED = Settings(rollout_steps=32, minibatches=4, learning_rate=4e-3, discount=0.99)
 TUNED_PLR = Mixture(temperature=1.0, staleness=0.05)

@@ -13,7 +13,7 @@ from causal_rl.plots import Figure
 from causal_rl.studies.decay import CASE, error_figure, last_rows, typical_errors
 from causal_rl.studies.intervals import over_seeds
 from causal_rl.studies.rooms import MOVES, Room, Visit, room
-from causal_rl.studies.runner import Config, Row, Study
+from causal_rl.studies.study import Config, Row, Study
 
 ROOM = (10, 10), (0, 0), (0, 9)
 EPSILON, SHIFT = 0.1, 100.0

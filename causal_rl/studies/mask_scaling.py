@@ -7,8 +7,8 @@ import pandas as pd
 from causal_rl.plots import Figure
 from causal_rl.studies import charts
 from causal_rl.studies.intervals import over_seeds
-from causal_rl.studies.runner import Config, Row, Study
 from causal_rl.studies.scores import discovery_curve
+from causal_rl.studies.study import Config, Row, Study
 from causal_rl.studies.tasks import make_task
 
 RELIABLE = 0.8
@@ -21,6 +21,7 @@ class ScalingConfig(Config):
     """A case is a task and a number of features. ``evaluations`` episodes score the final policy."""
 
     methods: tuple[str, ...] = ("de_haan", "de_haan_standardised", "posterior")
+    seeds: int = 10
     cases: tuple[tuple[str, int], ...] = (
         *(("mountain-car", features) for features in (3, 10, 30, 100)),
         ("cartpole", 30),

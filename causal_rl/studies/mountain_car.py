@@ -17,8 +17,8 @@ from causal_rl.imitation.training import Schedule
 from causal_rl.plots import Figure
 from causal_rl.studies import charts
 from causal_rl.studies.intervals import over_seeds
-from causal_rl.studies.runner import Config, Row, Study
 from causal_rl.studies.scores import discovery_curve, is_right, mean_return
+from causal_rl.studies.study import Config, Row, Study
 from causal_rl.studies.tasks import Task, car_from, make_task
 
 FEATURES, TIGHT = 3, 0.8
@@ -53,6 +53,13 @@ class CarConfig(Config):
     positions: tuple[float, ...] = (-1.1, -0.8, -0.5, -0.2, 0.1, 0.4)
     velocities: tuple[float, ...] = (-0.05, 0.0, 0.05)
     starts: tuple[Literal["direct", "targeted", "demonstrated"], ...] = ("direct", "targeted", "demonstrated")
+    baseline_map_seeds: int = 10
+    our_map_seeds: int = 5
+
+    def runs(self) -> list[tuple[str, int]]:
+        """A map takes minutes, so it gets fewer seeds."""
+        most = {"de_haan_map": self.baseline_map_seeds, "posterior_map": self.our_map_seeds}
+        return [(name, seed) for name, seed in super().runs() if seed - self.first_seed < most.get(name, self.seeds)]
 
 
 def run(config: CarConfig, method: str, seed: int) -> list[Row]:

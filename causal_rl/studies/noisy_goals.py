@@ -19,7 +19,7 @@ from causal_rl.studies.convergence import (
     error_figure,
     steps_table,
 )
-from causal_rl.studies.runner import Row, Study
+from causal_rl.studies.study import Row, Study
 
 THRESHOLD = 0.05
 PLANNERS = (OURS, "count_planning", "count_bonus")

@@ -9,7 +9,7 @@ from causal_rl.plots import Figure
 from causal_rl.studies import charts
 from causal_rl.studies.convergence import Case, Tuned, error_figure, steps_table
 from causal_rl.studies.episode_budget import AS_IN_THE_PAPER, GridConfig, grid_rows, scores
-from causal_rl.studies.runner import Study
+from causal_rl.studies.study import Study
 
 TUNED: Tuned = {
     "algorithm_1": {"prior_sd": 0.01, "initial": 1, "threshold": 0.1},

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from causal_rl.envs.procgen import GAMES, Difficulty, ProcGenLevels, require_game
+from causal_rl.envs.procgen import GAMES, Difficulty, ProcGenLevels, load_envpool, require_game
 from causal_rl.exploration.ppo import Settings
 from causal_rl.studies.replay import Game, ReplayConfig, learning_curves, require_games
 from causal_rl.studies.replay_summary import figures, tables
-from causal_rl.studies.runner import Row, Study
+from causal_rl.studies.study import Row, Study
 
 TESTING_COPIES = 8
 """Few, since those that have finished go on stepping until the last episode ends."""
@@ -43,4 +43,17 @@ QUICK = ProcGenConfig(
     evaluations=3,
     ppo=Settings(rollout_steps=16, minibatches=2, epochs=1),
 )
-STUDY = Study("procgen", ProcGenConfig(), QUICK, run, tables, figures, resumable=run)
+DESKTOP = ProcGenConfig(
+    methods=("uniform", "plr", "target_then_execute"),
+    seeds=1,
+    games=("starpilot",),
+    steps=196_608,
+    copies=32,
+    held_out_levels=80,
+    evaluations=6,
+    encoder="small",
+    ppo=Settings(rollout_steps=64, learning_rate=1e-3, bfloat16=True),
+)
+STUDY = Study(
+    "procgen", ProcGenConfig(), QUICK, run, tables, figures, resumable=run, desktop=DESKTOP, require=load_envpool
+)

@@ -16,7 +16,7 @@ from causal_rl.exploration.encoders import EncoderName
 from causal_rl.exploration.levels.sampler import PLR, TARGET_THEN_EXECUTE, LevelSampler, Mixture, Strategy
 from causal_rl.exploration.ppo import PPO, PUBLISHED, Settings
 from causal_rl.scm.domains import as_count
-from causal_rl.studies.runner import Config, Row
+from causal_rl.studies.study import Config, Row
 
 SWEEPS = {
     "exploration": (0.01, 0.05, 0.1, 0.2),

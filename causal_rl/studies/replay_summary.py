@@ -9,7 +9,7 @@ from scipy import stats
 
 from causal_rl.plots import ACCENT, INK, Figure
 from causal_rl.studies.intervals import over_seeds
-from causal_rl.studies.runner import Row
+from causal_rl.studies.study import Row
 
 PHASE = 1 / 3
 """Early is this first share of the training, and late this last share."""

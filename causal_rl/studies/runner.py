@@ -1,118 +1,119 @@
-"""Runs a study, and writes its config, results, tables and figures to a folder."""
+"""Makes the runs that a study's folder lacks, and writes its results, tables and figures."""
 
-import itertools
-import json
-import platform
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import hashlib
+import inspect
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from importlib.metadata import PackageNotFoundError, version
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pandas as pd
 
-from causal_rl.errors import FileError, QueryError, suggestion
-from causal_rl.plots import Figure
+from causal_rl.errors import FileError
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count
-from causal_rl.storage import write_whole
+from causal_rl.storage import write_figure, write_table
+from causal_rl.studies.folders import Folder, as_json, as_rows, versions
+from causal_rl.studies.study import Config, Row, Settings, Study
+from causal_rl.workers import Job, as_finished
 
-FORMAT = 1
-LIBRARIES = ("causal-rl", "envpool", "gymnasium", "minigrid", "numba", "numpy", "pandas", "pyro-ppl", "scipy", "torch")
-
-Row = dict[str, Any]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config:
-    """What every study's config holds. Seeds below 1000 are left for tuning."""
-
-    methods: tuple[str, ...]
-    seeds: int = 20
-    first_seed: int = 1000
-
-    def runs(self) -> list[tuple[str, int]]:
-        """Every method and seed. Methods take turns, so that a study cut short still compares them."""
-        seeds = range(self.first_seed, self.first_seed + self.seeds)
-        return [(method, seed) for seed, method in itertools.product(seeds, self.methods)]
-
-
-Settings = TypeVar("Settings", bound=Config)
+Tables = Mapping[str, pd.DataFrame]
 
 
 @dataclass(frozen=True)
-class Study(Generic[Settings]):
-    """``run`` gives the rows of one method and seed. Timings aside, they depend on its arguments alone.
+class Order:
+    """A study, the config to run it with, and the folder for its results."""
 
-    A study with long runs also has ``resumable``, which gives the same rows and keeps checkpoints in a folder.
+    study: Study
+    config: Config
+    folder: Folder
+
+    @classmethod
+    def of(cls, study: Study, config: Config, out: str | Path) -> "Order":
+        study.check(config)
+        folder = Folder(Path(out), study.name, as_json(asdict(config)), _code(study.run), config.runs())
+        folder.require_free()
+        return cls(study, config, folder)
+
+    def missing(self) -> list[tuple[str, int]]:
+        finished = {(record["method"], record["seed"]) for record in self.folder.records()}
+        return [run for run in self.folder.runs if run not in finished]
+
+
+def run_study(
+    study: Study[Settings], out: str | Path, config: Settings | None = None, *, workers: int = 1, scheduler: Any = None
+) -> Tables:
+    """Make the runs that ``out`` lacks, write results.csv, each table and each figure, and return the tables.
+
+    The runs go to ``workers`` processes, or to the Dask cluster at ``scheduler``. Neither changes the results.
     """
-
-    name: str
-    config: Settings
-    quick: Settings
-    run: Callable[[Settings, str, int], list[Row]]
-    tables: Callable[[pd.DataFrame], Mapping[str, pd.DataFrame]]
-    figures: Callable[[pd.DataFrame], Mapping[str, Figure]]
-    resumable: Callable[[Settings, str, int, Path], list[Row]] | None = None
-
-
-def run_study(study: Study[Settings], out: str | Path, config: Settings | None = None) -> Mapping[str, pd.DataFrame]:
-    """Write config.json, results.csv, a .csv for each table and a .png for each figure, and return the tables."""
-    out, config = Path(out), config or study.config
-    _check(study, config)
-    _claim(out, study.name, config)
-    rows: list[Row] = []
-    with progress(study.name, len(config.runs())) as advance:
-        for method, seed in config.runs():
-            folder = out / "checkpoints" / f"{method}-{seed}"
-            found = (
-                study.resumable(config, method, seed, folder) if study.resumable else study.run(config, method, seed)
-            )
-            rows += [{"method": method, "seed": seed} | row for row in found]
-            write_whole(out / "results.csv", pd.DataFrame(rows).to_csv(index=False).encode())
-            advance(1)
+    order = Order.of(study, config or study.config, out)
+    if error := run_missing([order], workers, scheduler):
+        raise error
     return summarise(study, out)
 
 
-def summarise(study: Study, out: str | Path) -> Mapping[str, pd.DataFrame]:
-    """Make the tables and figures from the results.csv in ``out``, which may be that of a study cut short."""
-    results = pd.read_csv(Path(out, "results.csv"))
+def run_missing(orders: Sequence[Order], workers: int, scheduler: Any) -> Exception | None:
+    """Keep each run as it finishes. One that fails stops no other, and the first such error is returned."""
+    as_count(workers, "workers", 1)
+    places, jobs, first = [], [], None
+    for order in orders:
+        order.folder.claim()
+        work = partial(_run, order.study.run, order.study.resumable, order.config)
+        for method, seed in order.missing():
+            places.append((order.folder, method, seed))
+            jobs.append(Job(work, (method, seed, order.folder.checkpoints(method, seed))))
+    with progress(orders[0].study.name if len(orders) == 1 else "Studies", len(jobs)) as advance:
+        for index, outcome in as_finished(jobs, workers, scheduler):
+            folder, method, seed = places[index]
+            if outcome.error is None:
+                _keep(folder, method, seed, outcome.value)
+            elif first is None:
+                first, run = outcome.error, f"`{method}` on seed {seed} of `{folder.study}`"
+                first.add_note(f"That was {run}. Finished runs are kept, and the same command makes the rest.")
+                warnings.warn(f"{run} failed, and the other runs go on: {first!r}", stacklevel=3)
+            advance(1)
+    return first
+
+
+def summarise(study: Study, out: str | Path) -> Tables:
+    """Write results.csv, the tables and the figures from the runs in ``out``, which may be a study cut short."""
+    if (results := Folder.open(out).results()).empty:
+        raise FileError(f"No run in {out} has given a row yet, so there is nothing to summarise.")
+    write_table(Path(out, "results.csv"), results)
     tables = study.tables(results)
     for name, table in tables.items():
-        write_whole(Path(out, f"{name}.csv"), table.to_csv(index=False).encode())
+        write_table(Path(out, f"{name}.csv"), table)
     for name, figure in study.figures(results).items():
-        figure.savefig(Path(out, f"{name}.png"))
+        write_figure(Path(out, f"{name}.png"), figure)
     return tables
 
 
-def _check(study: Study, config: Config) -> None:
-    as_count(config.seeds, "seeds", 1)
-    as_count(config.first_seed, "first_seed")
-    for method in config.methods:
-        if method not in study.config.methods:
-            raise QueryError(f"`{study.name}` has no method `{method}`. {suggestion(method, study.config.methods)}")
-    if not 0 < len(config.methods) == len(set(config.methods)):
-        raise QueryError("A study takes one or more methods, each named once.")
+def _run(run: Callable, resumable: Callable | None, config: Config, method: str, seed: int, checkpoints: Path) -> Row:
+    began = time.process_time()
+    rows = as_rows(resumable(config, method, seed, checkpoints) if resumable else run(config, method, seed))
+    return {"versions": versions(), "cpu_seconds": time.process_time() - began, "rows": rows}
 
 
-def _claim(out: Path, name: str, config: Config) -> None:
-    """Record what is about to run, unless the folder holds something else's files."""
-    path = out / "config.json"
-    wanted = json.loads(json.dumps({"format": FORMAT, "study": name, "config": asdict(config)}))
-    if (path.exists() or (out / "results.csv").exists()) and not _records(path, wanted):
-        raise FileError(f"{out} holds the results of another study or config. Pick another folder, or empty it.")
-    out.mkdir(parents=True, exist_ok=True)
-    versions = {"python": platform.python_version()}
-    for library in LIBRARIES:
-        with suppress(PackageNotFoundError):
-            versions[library] = version(library)
-    write_whole(path, json.dumps(wanted | {"versions": versions}, indent=2).encode())
-
-
-def _records(path: Path, wanted: Row) -> bool:
+def _keep(folder: Folder, method: str, seed: int, made: Row) -> None:
     try:
-        found = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return False
-    return isinstance(found, dict) and all(found.get(key) == value for key, value in wanted.items())
+        folder.keep(method, seed, made)
+    except OSError as error:
+        raise FileError(
+            f"A run cannot be written to {folder.path}: {error.strerror}. Those before it are kept. "
+            "Put that right, and give the same command to go on."
+        ) from error
+
+
+def _code(run: Callable) -> str:
+    """A digest of the source of ``run`` itself, where Python has it, so that editing it counts as a change."""
+    while isinstance(run, partial):
+        run = run.func
+    try:
+        source = inspect.getsource(run)
+    except (OSError, TypeError):
+        source = getattr(run, "__qualname__", "")
+    return hashlib.sha256(source.encode()).hexdigest()[:12]

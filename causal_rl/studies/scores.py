@@ -11,7 +11,7 @@ import pandas as pd
 from causal_rl.imitation.cloning import clone
 from causal_rl.imitation.discovery import discover_mask
 from causal_rl.imitation.results import Method
-from causal_rl.studies.runner import Row
+from causal_rl.studies.study import Row
 from causal_rl.studies.tasks import Task
 
 EVALUATION_SEEDS = 2**31

@@ -19,7 +19,7 @@ from causal_rl.plots import Figure
 from causal_rl.scm.timed import ALWAYS, Do
 from causal_rl.studies import traffic_figures
 from causal_rl.studies.intervals import over_seeds
-from causal_rl.studies.runner import Config, Row, Study
+from causal_rl.studies.study import Config, Row, Study
 
 EXPERT_EPSILON = 0.2
 LATE_EVERY = 50

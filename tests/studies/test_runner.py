@@ -11,7 +11,8 @@ from causal_rl.errors import CausalRLError, FileError
 from causal_rl.studies import charts
 from causal_rl.studies.intervals import interval, over_seeds, readable
 from causal_rl.studies.overrides import with_settings
-from causal_rl.studies.runner import Config, Study, run_study
+from causal_rl.studies.runner import run_study
+from causal_rl.studies.study import Config, Study
 
 
 def toss(config, method, seed):
