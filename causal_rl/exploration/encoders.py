@@ -128,7 +128,7 @@ class CodeLayer(nn.Module):
 
     def forward(self, codes: torch.Tensor) -> torch.Tensor:
         if codes.is_cpu:
-            return row_sums(self.weight, codes.reshape(len(codes), -1), self.lows, self.starts) + self.bias
+            return row_sums(self.weight, codes.reshape(len(codes), -1), self.lows, self.starts).add_(self.bias)
         return self.densely(codes)
 
     def densely(self, codes: torch.Tensor) -> torch.Tensor:

@@ -182,7 +182,7 @@ def test_a_checkpoint_of_another_environment_is_refused(tmp_path):
         (lambda: make().evaluate(Signs(), range(5, 15)), "also training levels"),
         (lambda: make(envs := Signs()).evaluate(envs, [10]), "middle of its episodes"),
         (lambda: make().evaluate(Signs(space=Box(0, 1, (5,))), [10]), "other observations"),
-        (lambda: make(device="abacus"), "cannot use device 'abacus'"),
+        (lambda: make(device="abacus"), "'abacus' cannot be used"),
         (lambda: make(encoder="impala"), "reads images"),
         (lambda: make(Signs(space=Box(0, 255, (3, 64, 64), np.uint8))), "Transpose"),
         (lambda: make(settings=Settings(value_heads=1)), "cannot disagree"),

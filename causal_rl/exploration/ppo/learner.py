@@ -14,12 +14,14 @@ from gymnasium.vector import VectorEnv
 
 from causal_rl.engine.noise import as_seed, stream
 from causal_rl.errors import FileError, NotConverged, QueryError, listing
+from causal_rl.exploration.devices import as_device
 from causal_rl.exploration.encoders import EncoderName, make_encoder
 from causal_rl.exploration.levels import LevelReplay
 from causal_rl.exploration.levels.sampler import LevelSampler, as_levels
 from causal_rl.exploration.ppo.checkpoints import FORMAT, load_network, named, network_arrays, under
 from causal_rl.exploration.ppo.evaluation import level_returns
 from causal_rl.exploration.ppo.network import ActorCritic
+from causal_rl.exploration.ppo.optimiser import ClippedAdam
 from causal_rl.exploration.ppo.returns import ReturnScale, advantages
 from causal_rl.exploration.ppo.rollouts import Player
 from causal_rl.exploration.ppo.settings import PUBLISHED, Settings
@@ -67,10 +69,8 @@ class PPO:
             settings.value_heads,
             settings.bfloat16,
             torch.Generator().manual_seed(head_seed),
-        ).to(_as_device(device))
-        self._optimiser = torch.optim.Adam(
-            self.network.parameters(), settings.learning_rate, eps=settings.adam_epsilon, fused=True
-        )
+        ).to(as_device(device))
+        self._optimiser = ClippedAdam(self.network.parameters(), settings)
         self._player = Player(replay, settings.rollout_steps)
         self._scale = ReturnScale(np.zeros(envs.num_envs), np.zeros(3))
         self._design = asdict(settings) | {"encoder": encoder, "copies": envs.num_envs}
@@ -193,11 +193,3 @@ def _spaces(envs: VectorEnv) -> tuple[Box, Discrete]:
     if not isinstance(actions, Discrete) or actions.start:
         raise QueryError(f"PPO needs Discrete actions that start at 0, not {actions}.")
     return observations, actions
-
-
-def _as_device(name: str) -> torch.device:
-    try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise QueryError(f'Torch cannot use device {name!r} ({str(error).splitlines()[0]}). Try "cpu".') from None
-    return torch.device(name)

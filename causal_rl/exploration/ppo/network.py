@@ -29,7 +29,11 @@ class ActorCritic(nn.Module):
         """Log probabilities as ``[row, action]``, and values as ``[row, head]``."""
         with torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext():
             features = self.encoder(observations).float()
-        return self.policy(features).log_softmax(dim=1), self.values(features)
+        # With rows last, a CPU takes many at a time. Along a few actions, the softmax is twenty times slower.
+        logits, values = (
+            torch.addmm(head.bias[:, None], head.weight, features.T) for head in (self.policy, self.values)
+        )
+        return logits.log_softmax(dim=0).T, values.T
 
     @torch.inference_mode()
     def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

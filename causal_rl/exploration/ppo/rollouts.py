@@ -43,31 +43,37 @@ class Player:
 
     def play(self, network: ActorCritic, random: np.random.Generator) -> Rollout:
         """The rollout's observations are written over by the next one's."""
-        copies, records, returns = np.arange(self.envs.num_envs), [], []
+        copies, records, returns, last_seen = np.arange(self.envs.num_envs), [], [], []
         for step in range(len(self._seen)):
             self._seen[step] = self.observations
             log_probabilities, values = network.predict(self._seen[step])
             actions = draw_actions(log_probabilities, random)
             self.observations, rewards, terminated, truncated, info = self.envs.step(actions)
-            ended, final_values = terminated | truncated, np.zeros(len(copies))
-            if (timed_out := truncated & ~terminated).any():
-                final_values[timed_out] = network.predict(np.stack(info["final_obs"][timed_out]))[1].mean(axis=1)
+            ended, timed_out = terminated | truncated, truncated & ~terminated
+            if timed_out.any():
+                last_seen.extend(info["final_obs"][timed_out])
             self._earned, self._ages = self._earned + rewards, (self._ages + 1) * ~ended
             returns.append(self._earned[ended])
             self._earned[ended] = 0
             chosen = log_probabilities[copies, actions]
-            records.append((actions, chosen, values, final_values, rewards.copy(), ended, info["level"]))
-        actions, chosen, values, final_values, rewards, ended, levels = map(np.array, zip(*records, strict=True))
+            records.append((actions, chosen, values.T, rewards.copy(), ended, timed_out, info["level"]))
+        actions, chosen, values, rewards, ended, timed_out, levels = map(np.array, zip(*records, strict=True))
         past = np.concatenate([self._past_actions, actions])
         self._past_actions = past[len(past) - self._ages.max() :]
-        means = np.concatenate([values, [network.predict(self.observations)[1]]]).mean(axis=2)
+        means = np.concatenate([values, [network.predict(self.observations)[1].T]]).mean(axis=1)
+        next_values = np.where(ended, 0.0, means[1:])
+        if last_seen:
+            batches = (
+                np.stack(last_seen[first : first + len(copies)]) for first in range(0, len(last_seen), len(copies))
+            )
+            next_values[timed_out] = np.concatenate([network.predict(batch)[1].mean(axis=1) for batch in batches])
         return Rollout(
             observations=self._seen,
             actions=actions,
             log_probabilities=chosen,
             values=means[:-1],
-            next_values=np.where(ended, final_values, means[1:]),
-            disagreements=values.std(axis=2),
+            next_values=next_values,
+            disagreements=values.std(axis=1),
             rewards=rewards,
             ended=ended,
             levels=levels,

@@ -1,5 +1,6 @@
 """PPO's loss, and the gradient steps on one rollout."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from causal_rl.errors import NotConverged
 from causal_rl.exploration.ppo.network import ActorCritic
+from causal_rl.exploration.ppo.optimiser import ClippedAdam
 from causal_rl.exploration.ppo.rollouts import Rollout
 from causal_rl.exploration.ppo.settings import Settings
 
@@ -50,7 +52,7 @@ def as_batch(
 
 def improve(
     network: ActorCritic,
-    optimiser: torch.optim.Optimizer,
+    optimiser: ClippedAdam,
     batch: Batch,
     settings: Settings,
     random: np.random.Generator,
@@ -59,18 +61,17 @@ def improve(
     device, size = network.device, len(batch.actions)
     chunk = max(LEAST_CHUNK, CHUNK_BYTES // batch.observations[0].nbytes) if device.type == "cpu" else size
     weights = torch.tensor([1, settings.value_weight, -settings.entropy_weight], device=device)
-    parameters, totals = list(network.parameters()), torch.zeros(len(TERMS), device=device)
+    totals = torch.zeros(len(TERMS), device=device)
     for _ in range(settings.epochs):
         for rows in torch.as_tensor(random.permutation(size), device=device).tensor_split(settings.minibatches):
-            optimiser.zero_grad()
             for some in rows.split(chunk):
                 part = Batch(*(column.index_select(0, some) for column in batch))
                 log_probabilities, values = network(part.observations)
                 terms = loss_terms(log_probabilities, values, part, settings.clip) / len(rows)
                 (weights @ terms).backward()
                 totals += terms.detach()
-            norm = torch.nn.utils.clip_grad_norm_(parameters, settings.gradient_norm, foreach=True)
-            if not (norm + totals.sum()).isfinite():
-                raise NotConverged("The loss or its gradient is not finite.")
+            if not math.isfinite(totals.sum()):
+                network.zero_grad()
+                raise NotConverged("The loss is not finite.")
             optimiser.step()
     return dict(zip(TERMS, (totals / (settings.epochs * settings.minibatches)).tolist(), strict=True))
