@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
-from causal_rl.engine.exact.transitions import only_rows
+from causal_rl.engine.matrices import only_rows
 from causal_rl.errors import ModelError
 from causal_rl.scm.capture import freeze
 from causal_rl.scm.distributions import SUM_TOLERANCE, Listed

@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete
 from scipy import sparse
 
 from causal_rl.bridges.arrays import as_laws, start_law
+from causal_rl.bridges.time_limits import own_time_limit
 from causal_rl.errors import ModelError
 from causal_rl.scm.distributions import Listed
 from causal_rl.scm.model import CausalMDP
@@ -42,11 +43,11 @@ def from_gymnasium(
     if any(kind.__name__ == "MiniGridEnv" for kind in type(getattr(env, "unwrapped", env)).__mro__):
         from causal_rl.bridges.minigrid_model import MiniGridModel
 
-        time_limit = unwrapped_time_limit(env, gymnasium.ObservationWrapper)
-        return MiniGridModel(env.unwrapped, seed, discount, time_limit, timed_reward)
+        _require_harmless_wrappers(env, gymnasium.ObservationWrapper)
+        return MiniGridModel(env.unwrapped, seed, discount, own_time_limit(env), timed_reward)
     if timed_reward:
         raise ModelError("timed_reward is for MiniGrid, whose reward falls with the step count. Leave it out.")
-    time_limit = unwrapped_time_limit(env)
+    _require_harmless_wrappers(env)
     core: Any = env.unwrapped
     name = type(core).__name__
     if not all(hasattr(core, part) for part in ("P", "initial_state_distrib")):
@@ -78,22 +79,17 @@ def from_gymnasium(
             "terminated": lambda state, action, outcome: endings[state, action, outcome],
         },
         discount=discount,
-        time_limit=time_limit,
+        time_limit=own_time_limit(env),
     )
 
 
-def unwrapped_time_limit(env: gymnasium.Env, *also_harmless: type) -> int | None:
-    """The tightest time limit around ``env``. A wrapper that could change the process is refused."""
+def _require_harmless_wrappers(env: gymnasium.Env, *also_harmless: type) -> None:
     if not isinstance(env, gymnasium.Env):
         raise ModelError(f"from_gymnasium takes one Gymnasium environment or its id, not {env!r}.")
-    limits = []
     while isinstance(env, gymnasium.Wrapper):
         if not isinstance(env, _HARMLESS + also_harmless):
             raise ModelError(
                 f"The wrapper {type(env).__name__} may change the process in ways that a model cannot read. "
                 "Pass the environment without it."
             )
-        if isinstance(env, wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
         env = env.env
-    return min(limits, default=None)

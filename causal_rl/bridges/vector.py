@@ -9,9 +9,9 @@ from gymnasium.vector.utils import batch_space
 
 from causal_rl.bridges.batches import pack_batch, unpack_batch
 from causal_rl.bridges.environment import CausalEnv, as_options
-from causal_rl.bridges.fleet import EVERY, Fleet
 from causal_rl.bridges.spaces import require_within
 from causal_rl.engine.columns import Columns
+from causal_rl.engine.fleet import EVERY, Fleet
 from causal_rl.engine.noise import episode_keys
 from causal_rl.engine.simulation.runner import Engine, as_engine
 from causal_rl.errors import ModelError, listing

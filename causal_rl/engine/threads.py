@@ -34,5 +34,6 @@ def in_order(work: Callable[[T], R], pieces: Iterable[T], threads: int) -> Itera
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
+        pool.shutdown()
+    finally:  # An error or an interrupt does not wait for the pieces in flight.
         pool.shutdown(wait=False, cancel_futures=True)

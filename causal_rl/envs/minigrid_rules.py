@@ -1,7 +1,8 @@
 """MiniGrid's own step and view, compiled, for many copies at once. Cells are its (object, colour, state) codes."""
 
 import numpy as np
-from numba import njit
+
+from causal_rl.engine.jit import njit
 
 UNSEEN, EMPTY, WALL, FLOOR, DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
 OPEN, CLOSED, LOCKED = range(3)

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from causal_rl.bridges.environment import CausalEnv
+from causal_rl.bridges.time_limits import own_time_limit
 from causal_rl.errors import ModelError, QueryError, listing
 from causal_rl.interventions.episodes import unused
 from causal_rl.scm.model import CausalMDP
@@ -153,16 +154,6 @@ def as_environment(env: Any, time_limit: int | None = None) -> gymnasium.Env:
             "Make it with the longer limit, or pass its id or its model."
         )
     return env
-
-
-def own_time_limit(env: gymnasium.Env) -> int | None:
-    """The tightest limit that the environment declares, in a wrapper or as a model's."""
-    limits = [env.unwrapped.time_limit] if isinstance(env.unwrapped, CausalEnv) else []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(filter(None, limits), default=None)
 
 
 def is_full_grid(env: gymnasium.Env) -> bool:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from causal_rl.bridges.time_limits import own_time_limit
 from causal_rl.errors import ModelError, QueryError, listing
 from causal_rl.exploration.loop import Episode, Parts, Schedule, play
-from causal_rl.exploration.observations import own_time_limit
 from causal_rl.imitation.actors import Actor
 from causal_rl.imitation.columns import Origin
 from causal_rl.imitation.demonstrations import Demonstrations

@@ -13,10 +13,9 @@ from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.noise import as_seed
 from causal_rl.engine.simulation.estimates import Unmet
 from causal_rl.engine.simulation.recording import record_episodes
-from causal_rl.engine.simulation.weighting import Unsolvable
 from causal_rl.engine.threads import thread_count
 from causal_rl.engine.twins import OVER, Span, Twin, factual
-from causal_rl.errors import ImpossibleEvidence, QueryError, require_choice, suggestion
+from causal_rl.errors import ImpossibleEvidence, QueryError, Unsolvable, require_choice, suggestion
 from causal_rl.interventions.episodes import unused
 from causal_rl.interventions.logs import Log
 from causal_rl.interventions.questions import EPISODES, Method, Question
@@ -162,7 +161,7 @@ def counterfactual(
             ) from None
         except Unsolvable as error:
             raise QueryError(
-                f"{error.condition.label} does not pin down its noise, since it does not rise or fall steadily with "
+                f"{error.label} does not pin down its noise, since it does not rise or fall steadily with "
                 "one draw. Log the values that it is computed from, such as the next state, or leave it empty."
             ) from None
         except ImpossibleEvidence as error:

@@ -10,7 +10,7 @@ from causal_rl.engine.columns import Columns
 from causal_rl.engine.functions import evaluate
 from causal_rl.errors import QueryError, Unreachable, suggestion
 from causal_rl.scm.domains import FLAG, as_number
-from causal_rl.scm.mechanisms import Mechanism, argument_names
+from causal_rl.scm.mechanisms import Mechanism, as_test_of, within
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.variables import Variable, declare
 
@@ -74,9 +74,7 @@ def _part(model: CausalMDP, name: str, wanted: Any) -> Mechanism:
     _require_state(model, name)
     domain = model.dynamics.state[name]
     if _is_test(wanted):
-        arguments = () if isinstance(wanted, Mechanism) else argument_names(wanted, model.state)[0]
-        unnamed = len(arguments) == 1 and arguments[0] not in model.state
-        return _captured(model, Mechanism(wanted, [name]) if unnamed else wanted)
+        return _captured(model, as_test_of(name, wanted, model.state))
     low, high = map(as_number, wanted if isinstance(wanted, tuple) and len(wanted) == 2 else (wanted, wanted))
     if low is None or high is None:
         raise QueryError(
@@ -86,4 +84,4 @@ def _part(model: CausalMDP, name: str, wanted: Any) -> Mechanism:
         raise Unreachable(f"`{name}` cannot be {wanted}: its range is {domain}. Pick a value in it.", [{name: wanted}])
     if low == high and not domain.integer:
         raise QueryError(f"`{name}` is continuous, so no policy meets {wanted} exactly. Give a range: (low, high).")
-    return Mechanism(lambda value: (low <= value) & (value <= high), [name])
+    return within(name, low, high)

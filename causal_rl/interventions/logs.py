@@ -60,8 +60,7 @@ class Log:
         """Reals match to within ``tolerance``, or the rounding of float32 if that is more."""
         evidence, dynamics = Evidence(world, None, None), world.dynamics
         for name, column in self.columns.items():
-            own = dynamics.initial.get(name) or dynamics.step.get(name)
-            domain = own.domain if own else world.model.action_domains[name]
+            domain = world.domain(name)
             scale = 0.0 if domain and domain.integer else max((abs(x) for x in column if math.isfinite(x)), default=0)
             slack = LOGGED_DIGITS * 2.0 ** math.ceil(math.log2(scale)) if scale else 0.0
             slack = 0.0 if domain and domain.integer else max(slack, tolerance)

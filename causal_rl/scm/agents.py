@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from causal_rl.errors import ModelError
 from causal_rl.scm.dynamics import Dynamics, declare_dynamics
-from causal_rl.scm.policies import as_policy
+from causal_rl.scm.policy_forms import as_policy
 from causal_rl.scm.variables import Variable, declare
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from causal_rl.errors import ImpossibleEvidence, ModelError, QueryError
 from causal_rl.scm.domains import FLAG, Number, as_number
 from causal_rl.scm.dynamics import misnamed
 from causal_rl.scm.fingerprint import Fingerprint
-from causal_rl.scm.mechanisms import Mechanism, argument_names
+from causal_rl.scm.mechanisms import Mechanism, as_test_of, within
 from causal_rl.scm.programs import Program
 from causal_rl.scm.timed import ALWAYS, Given, GivenLike
 from causal_rl.scm.variables import Variable, declare
@@ -129,10 +129,8 @@ def require_variable(world: World, name: str, role: str) -> None:
 
 def _condition(world: World, name: str, value: Any) -> Condition:
     require_variable(world, name, "`given`")
-    dynamics = world.dynamics
     if (number := as_number(value)) is not None:
-        own = dynamics.initial.get(name) or dynamics.step.get(name)
-        domain = own.domain if own else world.model.action_domains[name]
+        domain = world.domain(name)
         accepted = domain.accept(number) if domain else number if number == number else None
         if accepted is None:
             raise ImpossibleEvidence(
@@ -140,17 +138,12 @@ def _condition(world: World, name: str, value: Any) -> Condition:
             )
         return Condition(name, accepted, f"`{name}` = {value}")
     if isinstance(value, tuple) and len(value) == 2 and None not in map(as_number, value):
-        low, high = value
-        value = Mechanism(lambda seen: (low <= seen) & (seen <= high), [name])
+        value = within(name, *value)
     if not callable(value) and not isinstance(value, Mechanism):
         raise ModelError(
             f"The evidence on `{name}` must be a number or a predicate, or a pair (low, high), not {value!r}."
         )
-    known = [*world.model.variables, *dynamics.names, *world.model.params]
-    arguments = () if isinstance(value, Mechanism) else argument_names(value, known)[0]
-    unnamed = len(arguments) == 1 and arguments[0] not in known
-    predicate = declare(
-        f"given {name}", Mechanism(value, [name]) if unnamed else value, FLAG, known, "It must be true or false."
-    )
+    known = [*world.model.variables, *world.dynamics.names, *world.model.params]
+    predicate = declare(f"given {name}", as_test_of(name, value, known), FLAG, known, "It must be true or false.")
     predicate = replace(predicate, name=f"given {name} ({id(predicate.law):x})")
     return Condition(predicate.name, 1, f"on `{name}`", predicate)

@@ -124,6 +124,17 @@ def argument_names(fn: Callable[..., Any], known: Collection[str]) -> tuple[tupl
     return tuple(argument.name for argument in parents), by_position
 
 
+def as_test_of(name: str, predicate: Any, known: Collection[str]) -> Any:
+    """A ``predicate`` whose one argument is no ``known`` name, as in ``{"stock": lambda x: x > 3}``, reads ``name``."""
+    arguments = () if isinstance(predicate, Mechanism) else argument_names(predicate, known)[0]
+    return Mechanism(predicate, [name]) if len(arguments) == 1 and arguments[0] not in known else predicate
+
+
+def within(name: str, low: float, high: float) -> Mechanism:
+    """The test that ``name`` lies from ``low`` to ``high``, ends included."""
+    return Mechanism(lambda value: (low <= value) & (value <= high), [name])
+
+
 def _by_keyword(fn: Callable[..., Any], names: tuple[str, ...]) -> Callable[..., Any]:
     return lambda *values: fn(**dict(zip(names, values, strict=True)))
 

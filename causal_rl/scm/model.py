@@ -6,7 +6,6 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import cloudpickle
 from gymnasium.spaces import Space
 
 from causal_rl.errors import ModelError, listing, suggestion
@@ -14,16 +13,18 @@ from causal_rl.scm import graphs
 from causal_rl.scm.capture import capture
 from causal_rl.scm.domains import Domain, as_count, as_discount, as_number
 from causal_rl.scm.dynamics import Dynamics, declare_dynamics, in_causal_order
+from causal_rl.scm.memo import Memo
 from causal_rl.scm.overrides import Override, resolve
+from causal_rl.scm.pickling import HoldsFunctions
 from causal_rl.scm.timed import Do, DoLike
-from causal_rl.scm.world import Memo, World
+from causal_rl.scm.world import World
 
 if TYPE_CHECKING:
     import networkx as nx
     from matplotlib.figure import Figure
 
 
-class CausalMDP:
+class CausalMDP(HoldsFunctions):
     """A Markov decision process, declared as a structural causal model.
 
     ``state`` and ``action`` map names to `Discrete` or scalar `Box` spaces. ``initial`` has an entry for every state
@@ -117,7 +118,7 @@ class CausalMDP:
 
     def draw(self, steps: int | None = None) -> "Figure":
         """A picture of `graph`, or of the graph unrolled over ``steps``."""
-        from causal_rl.plots import draw_graph
+        from causal_rl.scm.drawing import draw_graph
 
         return draw_graph(self.graph if steps is None else self.unroll(steps))
 
@@ -141,7 +142,7 @@ class CausalMDP:
 
     def _replaced(self, **changes: Any) -> "CausalMDP":
         twin = object.__new__(type(self))
-        vars(twin).update({name: value for name, value in vars(self).items() if name != "memo"}, **changes)
+        vars(twin).update(self.__getstate__(), **changes)
         return twin
 
     def _check_observed(self) -> None:
@@ -182,8 +183,8 @@ class CausalMDP:
     def __delattr__(self, name: str) -> NoReturn:
         self.__setattr__(name, None)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (type(self), cloudpickle.dumps(vars(self._replaced())))
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "memo"}
 
     def __repr__(self) -> str:
         dynamics = self.dynamics
@@ -213,12 +214,6 @@ def require_model(model: object) -> CausalMDP:
         return model
     hint = "Call it to get the model." if callable(model) else "Declare one, or use from_arrays or from_gymnasium."
     raise ModelError(f"Expected a CausalMDP, not {model!r}. {hint}")
-
-
-def _unpack(kind: type[CausalMDP], fields: bytes) -> CausalMDP:
-    model = object.__new__(kind)
-    vars(model).update(cloudpickle.loads(fields))
-    return model
 
 
 def _as_param(name: str, value: Any) -> Any:

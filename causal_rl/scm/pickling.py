@@ -1,4 +1,4 @@
-"""Results that hold a user's lambdas, or closures for work that is put off, and still go through `pickle`."""
+"""Models, policies and results hold lambdas and closures, and still go through `pickle`."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import cloudpickle
 
 class HoldsFunctions:
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (type(self), cloudpickle.dumps(vars(self)))
+        return _unpack, (type(self), cloudpickle.dumps(self.__getstate__() or {}))
 
 
 def _unpack(kind: type[HoldsFunctions], packed: bytes) -> HoldsFunctions:

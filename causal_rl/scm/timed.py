@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import cloudpickle
-
 from causal_rl.errors import ModelError
 from causal_rl.scm.domains import as_count, as_number
 from causal_rl.scm.fingerprint import Fingerprint
 from causal_rl.scm.mechanisms import Mechanism
+from causal_rl.scm.pickling import HoldsFunctions
 
 FOREVER = 2**62
 
@@ -27,7 +26,7 @@ ALWAYS = Always.ALWAYS
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
-class Timed:
+class Timed(HoldsFunctions):
     items: tuple[tuple[str, Any], ...]
     at: int | range | Always
 
@@ -76,9 +75,6 @@ class Timed:
     def __hash__(self) -> int:
         return hash((frozenset(self.values), self.steps))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (type(self), cloudpickle.dumps(self.values), self.at)
-
     def __repr__(self) -> str:
         shown = (f"{name!r}: {Mechanism(item) if hasattr(item, '__code__') else item!r}" for name, item in self.items)
         return f"{type(self).__name__}({{{', '.join(shown)}}}, at={self.at!r})"
@@ -89,10 +85,6 @@ def alike(one: Any, other: Any) -> bool:
     if (number := as_number(one)) is not None:
         return number == as_number(other)
     return one is other or Fingerprint(one) == Fingerprint(other)
-
-
-def _unpack(kind: type[Timed], values: bytes, at: int | range | Always) -> Timed:
-    return kind(cloudpickle.loads(values), at)
 
 
 class Do(Timed):

@@ -7,21 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from causal_rl.errors import MechanismError, ModelError, NotIdentifiable, suggestion
+from causal_rl.errors import MechanismError, ModelError, NotLogged, suggestion
 from causal_rl.scm.distributions import Distribution, Point
 from causal_rl.scm.domains import Domain, Number, as_number
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.scipy_laws import from_scipy, is_scipy_law
-
-
-class NotLogged(MechanismError, NotIdentifiable):
-    """A fitted mechanism met inputs of which its logs say nothing. It raises this with the problem and the way out.
-
-    Like any failure of a mechanism, it only stops a query that can come to those inputs.
-    """
-
-    def __str__(self) -> str:
-        return " ".join(self.args)
 
 
 @dataclass(frozen=True, eq=False)

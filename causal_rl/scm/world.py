@@ -1,14 +1,13 @@
 """A model, a policy and interventions together: which program runs at which step."""
 
 import copy
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from causal_rl.errors import ModelError
 from causal_rl.scm.agents import Agent, declare_agent
+from causal_rl.scm.domains import Domain
 from causal_rl.scm.dynamics import Dynamics, in_causal_order
 from causal_rl.scm.fingerprint import Fingerprint
 from causal_rl.scm.overrides import Override, natural, own_memory, resolve
@@ -20,44 +19,8 @@ from causal_rl.scm.variables import Variable
 if TYPE_CHECKING:
     from causal_rl.scm.model import CausalMDP
 
-T = TypeVar("T")
-
 FREE: Any = object()
 """In place of a policy: the actions are inputs, which the caller supplies."""
-
-
-class Memo:
-    """A model's recently used policies, interventions and programs, within a budget of memory."""
-
-    MOST_ENTRIES, MOST_BYTES = 512, 2**29
-
-    def __init__(self, model: "CausalMDP") -> None:
-        dynamics = model.dynamics
-        variables = [*dynamics.initial.values(), *dynamics.step.values(), *(item.variable for item in model.overrides)]
-        self._live: list[Any] = [item for variable in variables for item in variable.law.mechanisms if item.key.live]
-        self._live += [value for value in model.params.values() if Fingerprint(value).live]
-        self._version = Fingerprint(self._live)
-        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
-        self._lock = threading.RLock()
-
-    def refresh(self) -> None:
-        """Forget everything if a class or a module that the model reads has changed."""
-        if self._live and (version := Fingerprint(self._live)) != self._version:
-            with self._lock:
-                self._version = version
-                self._entries.clear()
-
-    def recall(self, key: Hashable, make: Callable[..., T], *arguments: Any) -> T:
-        with self._lock:
-            if key not in self._entries:
-                made = make(*arguments)
-                sizes = [getattr(item, "nbytes", 0) for item in self._entries.values()]
-                while len(sizes) >= self.MOST_ENTRIES or sum(sizes) > self.MOST_BYTES:
-                    self._entries.popitem(last=False)
-                    del sizes[0]
-                self._entries[key] = made
-            self._entries.move_to_end(key)
-            return self._entries[key]
 
 
 class World:
@@ -89,6 +52,11 @@ class World:
     def __getstate__(self) -> dict[str, Any]:
         """Programs hold compiled kernels, and are built again when they are needed."""
         return vars(self) | {"_programs": {}}
+
+    def domain(self, name: str) -> Domain | None:
+        """That of any variable. A helper has none."""
+        own = self.dynamics.initial.get(name) or self.dynamics.step.get(name)
+        return own.domain if own else self.model.action_domains[name]
 
     @property
     def start(self) -> Program:

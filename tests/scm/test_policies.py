@@ -198,3 +198,9 @@ def test_a_torch_module_gives_a_real_action_or_is_a_mechanism(counter, torch):
 def test_a_bad_policy(shop, policy, message):
     with pytest.raises(crl.ModelError, match=message):
         crl.value(shop, policy)
+
+
+@pytest.mark.parametrize("stock", [99, -1, 2.5, float("nan")])
+def test_a_solved_policy_names_the_input_that_it_does_not_cover(shop, stock):
+    with pytest.raises(crl.QueryError, match=rf"no action for stock={stock}, season=0: .* covers 0\.\.20"):
+        crl.solve(shop).policy(stock, 0)

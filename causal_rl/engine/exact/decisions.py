@@ -12,8 +12,9 @@ from scipy.sparse import csr_array, diags_array
 
 from causal_rl.engine.exact.codes import Codes
 from causal_rl.engine.exact.evaluation import start_law
-from causal_rl.engine.exact.reachable import explore
-from causal_rl.engine.exact.transitions import Budget, Levels, Transitions, free_actions, levels_of, sparse, tabulate
+from causal_rl.engine.exact.reachable import chain_from
+from causal_rl.engine.exact.transitions import Budget, Levels, Transitions, free_actions, levels_of, tabulate
+from causal_rl.engine.matrices import sparse
 from causal_rl.engine.solvers import Tables
 from causal_rl.errors import NotEnumerable
 from causal_rl.scm.evidence import Evidence
@@ -61,7 +62,7 @@ def stretches_of(world: World, start: np.ndarray | None, horizon: int | None, bu
         while stop < end and world.whole_step(stop) is program and not world.sets_state(stop):
             stop = min(world.next_change(stop), end)
         if start is not None:
-            chain = explore(program, codes, stop - step, budget).reachable_from(codes)
+            chain = chain_from(program, codes, stop - step, budget).reachable_from(codes)
             codes, entering = chain.codes, np.setdiff1d(chain.codes, chain.fringe)
         arrival = tabulate(world.arrival(step), entering, budget) if step and world.sets_state(step) else None
         present = entering if arrival is None or start is None else np.unique(arrival.onward.indices).astype(np.int64)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from causal_rl.engine.columns import Columns, Evaluator, take
-from causal_rl.errors import MechanismError, NotEnumerable
+from causal_rl.errors import MechanismError, NotEnumerable, TooWide
 from causal_rl.scm.evidence import Condition, with_predicates
 from causal_rl.scm.outcomes import distinct_rows, spread
 from causal_rl.scm.programs import Program
@@ -18,10 +18,6 @@ from causal_rl.scm.variables import Variable
 
 MOST_ROWS = 2**23
 TRACE_FROM = 400
-
-
-class TooWide(NotEnumerable):
-    """One draw would make too many rows. Fewer inputs at a time may fit."""
 
 
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causal_rl.engine.exact.codes import Codes
-from causal_rl.engine.exact.reachable import Chain, explore
+from causal_rl.engine.exact.reachable import Chain, chain_from
 from causal_rl.engine.exact.transitions import Budget, Transitions, levels_of, tabulate
 from causal_rl.engine.solvers import Optimum, Tables, optimise, step_error
 from causal_rl.errors import ImpossibleEvidence
@@ -74,7 +74,7 @@ def filtered(
     flow.mass, flow.gain = mass, np.zeros(len(mass))
     _normalise(flow, mass.sum(), cut, evidence, start.moment)
     for stage in stages if last > start.moment else ():
-        chain = explore(stage.program, flow.codes, stage.length, budget, evidence.at(stage.moment), tracked=True)
+        chain = chain_from(stage.program, flow.codes, stage.length, budget, evidence.at(stage.moment), tracked=True)
         yield stage, flow, chain
         flow.spread_over(chain)
         moves = chain.transitions
@@ -118,7 +118,7 @@ def exact_value(
         weight = discount**stage.step
         if not len(flow.codes) or weight < 1e-200:
             break
-        chain = explore(stage.program, flow.codes, stage.length if discount else 1, budget)
+        chain = chain_from(stage.program, flow.codes, stage.length if discount else 1, budget)
         closing = stage.program.scored and stage.step + stage.length == horizon and not len(chain.fringe)
         if discount and (stage.endless or closing):
             values, error = _values(chain, flow.codes, discount, stage)

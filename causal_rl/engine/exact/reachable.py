@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from causal_rl.engine.exact.codes import Codes
-from causal_rl.engine.exact.transitions import Budget, Transitions, free_actions, sparse, stack, tabulate
+from causal_rl.engine.exact.transitions import Budget, Transitions, free_actions, stack, tabulate
+from causal_rl.engine.matrices import reached
 from causal_rl.errors import MechanismError, NotEnumerable
 from causal_rl.progress import progress
 from causal_rl.scm.evidence import Condition
@@ -43,13 +44,9 @@ class Chain:
         return np.array_equal(self.codes.take(self.places(codes), mode="clip"), codes)
 
     def reachable_from(self, seeds: np.ndarray) -> "Chain":
-        from scipy.sparse.csgraph import breadth_first_order
-
         size, onward = len(self.codes), self.transitions.onward
         actions = onward.shape[0] // size
-        targets = np.concatenate([onward.indices, self.places(seeds)])
-        graph = sparse(np.ones(len(targets)), targets, np.append(onward.indptr[::actions], len(targets)), size + 1)
-        kept = np.sort(breadth_first_order(graph, size, return_predecessors=False)[1:])
+        kept = np.flatnonzero(reached(onward.indptr[::actions], onward.indices, self.places(seeds)))
         if len(kept) == size:
             return self
         rows = (kept[:, None] * actions + np.arange(actions)).ravel()
@@ -59,7 +56,7 @@ class Chain:
         )
 
 
-def explore(
+def chain_from(
     program: Program,
     seeds: np.ndarray,
     depth: int,

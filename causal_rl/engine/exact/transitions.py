@@ -10,10 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from causal_rl.engine.exact.codes import Codes
-from causal_rl.engine.exact.enumeration import Cases, Enumerator, TooWide
+from causal_rl.engine.exact.enumeration import Cases, Enumerator
+from causal_rl.engine.matrices import sparse
 from causal_rl.engine.solvers import Tables
 from causal_rl.engine.threads import in_order
-from causal_rl.errors import NotEnumerable
+from causal_rl.errors import NotEnumerable, TooWide
 from causal_rl.progress import progress
 from causal_rl.scm.evidence import Condition
 from causal_rl.scm.programs import Program
@@ -92,20 +93,6 @@ class Transitions:
         return replace(self, final=None).mapped(
             lambda vector: vector, lambda old: sparse(old.data, locate(old.indices), old.indptr, len(codes))
         )
-
-
-def sparse(data: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int) -> csr_array:
-    index = np.int32 if max(width, len(data)) < 2**31 else np.int64
-    return csr_array(
-        (data, columns.astype(index, copy=False), starts.astype(index, copy=False)), (len(starts) - 1, width)
-    )
-
-
-def only_rows(matrix: csr_array, rows: np.ndarray) -> csr_array:
-    """A copy with every other row emptied, whatever it held."""
-    counts = np.diff(matrix.indptr)
-    kept, starts = np.repeat(rows, counts), np.concatenate([[0], np.cumsum(counts * rows)])
-    return sparse(matrix.data[kept], matrix.indices[kept], starts, matrix.shape[1])
 
 
 def free_actions(program: Program) -> Codes:

@@ -12,12 +12,13 @@ from numba.core import types
 from numba.extending import intrinsic, register_jitable
 
 from causal_rl.engine import noise
+from causal_rl.engine.jit import njit
 from causal_rl.engine.simulation.source import BLOCK, ENDED, RUNNING, STATUS, STRIDE
 from causal_rl.engine.stack import integers_on_stack
 from causal_rl.scm import quantiles
 
 # Kernels allocate nothing, and without Numba's runtime they do not count references to the tables in every lane.
-_jit = functools.partial(numba.njit, nogil=True, error_model="numpy", _nrt=False)
+_jit = functools.partial(njit, nogil=True, error_model="numpy", _nrt=False)
 
 
 @intrinsic
@@ -149,4 +150,7 @@ VOCABULARY = {
 def compile_kernel(text: str, example: tuple[np.ndarray, ...]) -> Callable[..., None]:
     scope = dict(VOCABULARY)
     exec(text, scope)
-    return _jit(tuple(map(numba.typeof, example)), no_cfunc_wrapper=True)(scope["kernel"])
+    kernel = _jit(scope["kernel"], no_cfunc_wrapper=True)
+    kernel.compile(tuple(map(numba.typeof, example)))
+    kernel.disable_compile()
+    return kernel

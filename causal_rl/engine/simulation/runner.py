@@ -3,7 +3,6 @@
 Compiling takes about a second, so small jobs stay on columns until they have cost a good part of that.
 """
 
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from causal_rl.engine.simulation import source as layout
 from causal_rl.engine.simulation.lowering import lower
 from causal_rl.engine.simulation.shortcuts import shortened
 from causal_rl.errors import require_choice
+from causal_rl.forks import fork_safe_lock
 from causal_rl.scm.programs import Program
 
 Engine = Literal["auto", "compiled", "numpy", "python"]
@@ -33,7 +33,7 @@ class _Kernel:
 
 
 _kernels: OrderedDict[str, _Kernel] = OrderedDict()
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from causal_rl.engine import noise
 from causal_rl.engine.columns import Columns, Evaluator, take
-from causal_rl.errors import MechanismError, QueryError
+from causal_rl.errors import MechanismError, Unsolvable
 from causal_rl.scm.evidence import Condition, with_predicates
 from causal_rl.scm.programs import Program
 from causal_rl.scm.variables import Variable
@@ -26,21 +26,6 @@ MOST_POINT_MASSES = 32
 
 Gap = Callable[[np.ndarray], np.ndarray]
 """How far a variable is from its observed value, in each episode, as a function of one draw."""
-
-
-class Unsolvable(QueryError):
-    """Evidence on a real value that does not pin down one draw."""
-
-    def __init__(self, condition: Condition, step: int) -> None:
-        super().__init__(condition, step)
-        self.condition, self.step = condition, step
-
-    def __str__(self) -> str:
-        return (
-            f"The evidence {self.condition.label} at step {self.step} cannot be solved for its noise: "
-            f"`{self.condition.name}` must rise or fall steadily with one continuous draw of its step. Give a range "
-            f"instead, as in lambda x: abs(x - {self.condition.value:g}) < 0.01."
-        )
 
 
 class Weighing:
@@ -111,7 +96,12 @@ class Weighing:
                 if (weights := self._invert(condition, pivot, pending, natural)) is not None:
                     return weights
             if not condition.holds(values).any():  # Otherwise it is a point mass, as a rounded value is.
-                raise Unsolvable(condition, self.step)
+                raise Unsolvable(
+                    f"The evidence {condition.label} at step {self.step} cannot be solved for its noise: "
+                    f"`{condition.name}` must rise or fall steadily with one continuous draw of its step. Give a range "
+                    f"instead, as in lambda x: abs(x - {condition.value:g}) < 0.01.",
+                    condition.label,
+                )
         self.columns = natural
         return condition.holds(values).astype(float)
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from causal_rl.engine.solvers.iteration import iterate_loosely
-from causal_rl.engine.solvers.problem import Accuracy, Flags, Floats, Integers, Problem, Solution, size
+from causal_rl.engine.solvers.problem import Accuracy, Candidate, Flags, Floats, Integers, Problem, size
 from causal_rl.engine.solvers.tables import Tables
 
 RESIDUAL = 1e-9
@@ -18,7 +18,7 @@ LANES = 64
 FLOOR = 128  # Sweeps start from this many times the side of a square grid, in steps: pessimistic, but not absurd.
 
 
-def solve_by_costs(tables: Tables, accuracy: Accuracy) -> Solution | None:
+def solve_by_costs(tables: Tables, accuracy: Accuracy) -> Candidate | None:
     """None if the problem is not of this kind, or sweeps do not settle it."""
     problem = Problem.of(tables, 1.0)
     goes_on = np.diff(tables.transitions.indptr) > 0
@@ -45,7 +45,7 @@ def solve_by_costs(tables: Tables, accuracy: Accuracy) -> Solution | None:
     improved, rows = problem.greedy(values, tie := 2 * accuracy.rounding * scale)
     residual = size(improved - values) + accuracy.slack(scale) + tie
     certified = residual < cost / 400 and residual * steps(scale) <= accuracy.wanted(scale, steps(scale))
-    return Solution(values, rows, residual * steps(scale), steps(scale)) if certified else None
+    return Candidate(values, rows, residual * steps(scale), steps(scale)) if certified else None
 
 
 def steps_to_each(tables: Tables, allowed: Flags, targets: Integers) -> Iterator[tuple[Floats, Integers] | None]:

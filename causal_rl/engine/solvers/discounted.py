@@ -6,16 +6,16 @@ from functools import reduce
 import numpy as np
 
 from causal_rl.engine.solvers.iteration import iterate_policies
-from causal_rl.engine.solvers.problem import Accuracy, Floats, Goal, Problem, Solution, size
+from causal_rl.engine.solvers.problem import Accuracy, Candidate, Floats, Goal, Problem, size
 from causal_rl.engine.solvers.tables import Tables
 
 
-def solve_discounted(tables: Tables, discount: float, accuracy: Accuracy) -> Solution:
+def solve_discounted(tables: Tables, discount: float, accuracy: Accuracy) -> Candidate:
     """The first candidate whose bound meets the tolerance, or else the last."""
     problem = Problem.of(tables, discount)
     margin = 1 - discount - discount * accuracy.relative
     if margin <= 0:
-        return Solution(np.zeros(problem.states), problem.first[:-1], np.inf, np.inf)
+        return Candidate(np.zeros(problem.states), problem.first[:-1], np.inf, np.inf)
 
     def tie(scale: float) -> float:
         return 2 * accuracy.rounding * scale
@@ -32,7 +32,7 @@ def solve_discounted(tables: Tables, discount: float, accuracy: Accuracy) -> Sol
         bound = (size(improved - values) + accuracy.slack(scale) + tie(scale)) / margin
         if bound <= accuracy.wanted(scale, 1 / margin):
             break
-    return Solution(values, rows, bound, 1 / margin)
+    return Candidate(values, rows, bound, 1 / margin)
 
 
 def _candidates(problem: Problem, best_rewards: Floats, goal: Goal) -> Iterator[Floats]:

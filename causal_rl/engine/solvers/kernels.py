@@ -8,8 +8,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
+from causal_rl.engine.jit import njit
 from causal_rl.engine.solvers.costs import LANES
 from causal_rl.engine.solvers.problem import Floats, Integers
 from causal_rl.engine.stack import floats_on_stack

@@ -24,7 +24,7 @@ def size(values: Floats) -> float:
     return float(max(values.max(initial=0), -values.min(initial=0)))
 
 
-class Solution(NamedTuple):
+class Candidate(NamedTuple):
     """Values, the row chosen in each state, an error bound, and the number of steps over which errors add up."""
 
     values: Floats

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from causal_rl.engine.solvers.graph import approach, distances, end_components
 from causal_rl.engine.solvers.iteration import Evaluator, iterate_policies
-from causal_rl.engine.solvers.problem import Accuracy, Flags, Floats, Goal, Integers, Problem, Solution, size
+from causal_rl.engine.solvers.problem import Accuracy, Candidate, Flags, Floats, Goal, Integers, Problem, size
 from causal_rl.engine.solvers.tables import Tables
 from causal_rl.errors import NeverEnds
 
@@ -21,7 +21,7 @@ STOP = -1  # The origin of the row with which a merged state stays where it is f
 WAY_OUT = "Use a discount below 1 or a horizon, or make `terminated` true where the episode should end."
 
 
-def solve_undiscounted(tables: Tables, accuracy: Accuracy, describe: Callable[[int], str]) -> Solution:
+def solve_undiscounted(tables: Tables, accuracy: Accuracy, describe: Callable[[int], str]) -> Candidate:
     whole = Problem.of(tables, 1.0)
     labels, inside = end_components(whole, (whole.rewards == 0) & ~whole.ends)
     merged, origins = _merge(whole, labels, inside)
@@ -52,7 +52,7 @@ def solve_undiscounted(tables: Tables, accuracy: Accuracy, describe: Callable[[i
         bound, horizon = max(shortfall * horizon, excess), max(horizon, longest)
         if bound <= accuracy.wanted(size(values), horizon):
             break
-    return Solution(values[labels], _unmerge(whole, labels, inside, origins[rows]), bound, horizon)
+    return Candidate(values[labels], _unmerge(whole, labels, inside, origins[rows]), bound, horizon)
 
 
 def _relative(precision: float) -> Goal:

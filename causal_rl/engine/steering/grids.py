@@ -14,7 +14,7 @@ import numpy as np
 
 from causal_rl.engine import noise
 from causal_rl.engine.columns import Columns, take
-from causal_rl.engine.exact.transitions import sparse
+from causal_rl.engine.matrices import sparse
 from causal_rl.engine.simulation.runner import Runner
 from causal_rl.engine.solvers import Tables, optimise
 from causal_rl.errors import QueryError

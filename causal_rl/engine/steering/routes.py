@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from causal_rl.engine.exact.transitions import only_rows, sparse
+from causal_rl.engine.matrices import only_rows, reached
 from causal_rl.engine.solvers import Optimum, Tables, expected_visits, lasting_sets, optimise, steps_to_each
 from causal_rl.errors import NotConverged
 
@@ -140,16 +140,10 @@ class Terrain:
         return csr_array((np.ones(moves.nnz, bool), moves.indices, moves.indptr), moves.shape).T.tocsr()
 
     def _can_reach(self, there: np.ndarray, arrives: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        from scipy.sparse.csgraph import breadth_first_order
-
         size, actions, rows = len(there), self.tables.actions, self._backwards.indices
         seeds = np.concatenate([np.flatnonzero(there), np.flatnonzero(allowed & (arrives > 0)) // actions])
         owners = np.where(allowed, np.arange(len(allowed), dtype=rows.dtype) // actions, size)
-        links = np.concatenate([owners[rows], seeds.astype(rows.dtype)])
-        graph = sparse(np.ones(len(links)), links, np.append(self._backwards.indptr, len(links)), size + 1)
-        reached = np.zeros(size + 1, bool)
-        reached[breadth_first_order(graph, size, return_predecessors=False)] = True
-        return reached[:size]
+        return reached(self._backwards.indptr, owners[rows], seeds)
 
     def _hopeful(
         self, there: np.ndarray, arrives: np.ndarray, fails: np.ndarray

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic, models, overload, overload_method, register_jitable, register_model, typeof_impl
 
 from causal_rl.engine import noise
+from causal_rl.engine.jit import njit
 from causal_rl.engine.simulation.lanes import VOCABULARY
 from causal_rl.exploration import loop
 from causal_rl.exploration.tabular import chance, port
@@ -109,4 +109,4 @@ def compiled_run(kind: str) -> Callable[..., loop.Episode]:
         return loop.run(env, explorer, schedule, episode, budget)
 
     run.__qualname__ = f"run_{kind}"
-    return numba.njit(run, cache=True, _nrt=False, no_cfunc_wrapper=True)
+    return njit(run, cache=True, _nrt=False, no_cfunc_wrapper=True)

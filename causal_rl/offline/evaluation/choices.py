@@ -16,7 +16,8 @@ from causal_rl.scm.domains import REALS, Domain
 from causal_rl.scm.dynamics import declare_dynamics, in_causal_order
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.model import CausalMDP
-from causal_rl.scm.policies import as_policy, unwrap
+from causal_rl.scm.policies import unwrap
+from causal_rl.scm.policy_forms import as_policy
 from causal_rl.scm.programs import Program
 from causal_rl.scm.variables import declare
 

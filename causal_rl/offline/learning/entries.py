@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from causal_rl.errors import NotIdentifiable, listing
+from causal_rl.errors import NotIdentifiable, NotLogged, listing
 from causal_rl.offline.learning.families import Family
 from causal_rl.offline.learning.laws import Sample, fit_law
 from causal_rl.offline.learning.records import Records
 from causal_rl.offline.learning.regression import Learner
 from causal_rl.offline.logs import OUTCOMES
 from causal_rl.scm.mechanisms import Mechanism
-from causal_rl.scm.variables import NotLogged
 
 UNSEEN = "(unseen)"
 

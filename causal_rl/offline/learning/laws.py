@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from causal_rl.errors import NotLogged
 from causal_rl.offline.learning.lookups import row_finder
 from causal_rl.offline.learning.records import FEW_LEVELS
 from causal_rl.offline.learning.regression import Learner, Support
 from causal_rl.scm.distributions import Categorical, Listed, Normal
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.outcomes import Outcomes, distinct_rows
-from causal_rl.scm.variables import NotLogged
 
 MOST_CELLS = 2**22
 KNOTS = 201
