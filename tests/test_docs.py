@@ -1,5 +1,6 @@
 """Every example in the manual runs, and prints what its comments say."""
 
+import pkgutil
 import re
 import runpy
 import shlex
@@ -11,7 +12,7 @@ import causal_rl as crl
 from causal_rl.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -55,5 +56,16 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_export_is_in_the_manual():
-    manual = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in PAGES if page.name != "api.md")
     assert [name for name in crl.__all__ if not re.search(rf"(`|crl\.){name}\b", manual)] == []
+
+
+def test_the_api_reference_lists_every_export_and_only_what_exists():
+    listed = set(re.findall(r"^- `causal_rl\.([\w.]+)`", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M))
+    assert {*crl.__all__, *(f"envs.{name}" for name in crl.envs.__all__)} - listed == {"envs"}
+    assert [name for name in listed if not pkgutil.resolve_name(f"causal_rl.{name}").__doc__] == []
+
+
+def test_every_example_is_in_the_index():
+    listed = re.findall(r"^\| \[(\w+\.py)\]", (ROOT / "examples/README.md").read_text(encoding="utf-8"), re.M)
+    assert sorted(listed) == sorted(script.name for script in (ROOT / "examples").glob("*.py"))
