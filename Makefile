@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs dist release bench
 
 demo: .venv/.core
 	@$(BIN)/causal-rl demo
@@ -16,6 +16,19 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A broken link, or a page that the README does not list, fails the build.
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir build/doctrees . build/site
+	@echo "Open build/site/index.html."
+
+# The wheel is built from the sdist, so a file that the sdist lacks is missed here and not by a user.
+dist: .venv/.release
+	rm -rf dist
+	$(BIN)/python -m build
+
+release: dist .venv/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q tests/release
+
 # GROUPS picks some of the groups in benchmarks/__main__.py.
 bench: .venv/.bench .venv-gymnax/.ready
 	@$(BIN)/python -m benchmarks $(GROUPS)
@@ -28,7 +41,7 @@ $(BIN)/python:
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/.test .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.test .venv/.docs .venv/.release .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[$*]"
 	@touch $@
 
