@@ -22,7 +22,6 @@ myst_heading_anchors = 3
 default_role = "literal"
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
-autodoc_inherit_docstrings = False
 autodoc_preserve_defaults = True
 toc_object_entries_show_parents = "hide"
 add_module_names = False
@@ -49,13 +48,16 @@ def navigation(readme: str) -> str:
 
 
 def docstring(item: re.Match[str]) -> str:
+    """After the name, a constant has its meaning, and a class has the members that are meant for users."""
     name = item["name"]
     module, _, own = name.rpartition(".")
     target = resolve_name(f"{module}:{own}")
     if not callable(target):
         return directive("{eval-rst}", f".. py:data:: {own}", f"   :module: {module}", "", f"   {item['gloss']}")
     if isinstance(target, type):
-        return directive("{eval-rst}", f".. autoclass:: {name}", "   :members:", "   :undoc-members:")
+        members = ", ".join(re.findall(r"`\.(\w+)`", item["gloss"]))
+        options = [f"   :members: {members}", "   :undoc-members:", "   :inherited-members:"] if members else []
+        return directive("{eval-rst}", f".. autoclass:: {name}", *options)
     return directive("{eval-rst}", f".. autofunction:: {name}")
 
 
