@@ -22,9 +22,7 @@ myst_heading_anchors = 3
 default_role = "literal"
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
-autodoc_preserve_defaults = True
 toc_object_entries_show_parents = "hide"
-add_module_names = False
 
 html_theme = "furo"  # It uses the reader's own fonts, and loads nothing from another host.
 html_title = f"{project} {release}"
@@ -56,7 +54,7 @@ def docstring(item: re.Match[str]) -> str:
         return directive("{eval-rst}", f".. py:data:: {own}", f"   :module: {module}", "", f"   {item['gloss']}")
     if isinstance(target, type):
         members = ", ".join(re.findall(r"`\.(\w+)`", item["gloss"]))
-        options = [f"   :members: {members}", "   :undoc-members:", "   :inherited-members:"] if members else []
+        options = [f"   :members: {members}", "   :undoc-members:"] if members else []
         return directive("{eval-rst}", f".. autoclass:: {name}", *options)
     return directive("{eval-rst}", f".. autofunction:: {name}")
 
@@ -79,6 +77,13 @@ def keep_mathematics(app: Sphinx, kind: str, name: str, target: object, options:
     lines[:] = escaped.split("\n")
 
 
+def hide_private_signature(
+    app: Sphinx, kind: str, name: str, target: object, options: object, signature: str | None, returns: str | None
+) -> tuple[str, None] | None:
+    """A result with private fields is made by the library, and never by a user."""
+    return ("", None) if kind == "class" and ", _" in (signature or "") else None
+
+
 def add_front_page(app: Sphinx, error: Exception | None) -> None:
     if not error:
         shutil.copy(app.outdir / "README.html", app.outdir / "index.html")
@@ -87,4 +92,5 @@ def add_front_page(app: Sphinx, error: Exception | None) -> None:
 def setup(app: Sphinx) -> None:
     app.connect("source-read", complete)
     app.connect("autodoc-process-docstring", keep_mathematics)
+    app.connect("autodoc-process-signature", hide_private_signature)
     app.connect("build-finished", add_front_page)
