@@ -66,6 +66,7 @@ def value(
     method: Method = "auto",
     episodes: int = EPISODES,
     seed: int = 0,
+    scheduler: str | None = None,
     as_json: Json = False,
 ) -> None:
     """A policy's expected return, under interventions and evidence.
@@ -81,10 +82,14 @@ def value(
         How many to simulate (default 10000).
     seed
         For the simulation's noise (default 0).
+    scheduler
+        The address of a Dask scheduler, whose workers share the episodes.
     """
     process = load_model(model, setting.param)
     chosen = setting.policy(policy, model, process)
-    result = crl.value(process, chosen, method=method, episodes=episodes, seed=seed, **setting.keywords)
+    result = crl.value(
+        process, chosen, method=method, episodes=episodes, seed=seed, scheduler=scheduler, **setting.keywords
+    )
     print(json.dumps(asdict(result) | {"policy": policy}) if as_json else f"Value under {policy}: {shown(result)}")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import causal_rl as crl
 from causal_rl.errors import QueryError
+from causal_rl.storage import write_figure, write_table
 
 ROWS_SHOWN = 50
 
@@ -43,11 +44,6 @@ def check_output(out: Path | None, *also: str) -> None:
 
 def save(out: Path | None, table: Callable[[], Any], picture: Callable[[], Any]) -> None:
     if out and out.suffix.lower() == ".csv":
-        table().rename(columns=_inert).to_csv(out, index=False)
+        write_table(out, table())
     elif out:
-        picture().savefig(out)
-
-
-def _inert(name: str) -> str:
-    """A heading that a spreadsheet will not run as a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+        write_figure(out, picture())

@@ -81,12 +81,13 @@ def value(
     seed: int | None = 0,
     threads: int | None = None,
     engine: Engine = "auto",
+    scheduler: Any = None,
 ) -> Value:
     """E[Σ γᵗ rₜ | do, given] under ``policy``, with the return counted from step 0.
 
     ``given`` is evidence in the intervened model. ``horizon`` and ``discount`` replace the model's own. ``"auto"`` is
-    exact where the model is finite and small enough, and otherwise simulates ``episodes``. Neither ``threads`` nor
-    ``engine`` changes the answer.
+    exact where the model is finite and small enough, and otherwise simulates ``episodes``: here, or on the Dask cluster
+    whose address or client is ``scheduler``. None of ``threads``, ``engine`` and ``scheduler`` changes the answer.
 
     ``from_switch`` scores ``option.then(policy)`` as the paper does: among the episodes that switch, with the return,
     the discount and the horizon all counted from there.
@@ -94,9 +95,16 @@ def value(
     question = Question.of(model, policy, do, given, horizon, discount)
     if from_switch:
         return combined(
-            lambda exact: scored_from_switch(question, exact), per_switch, method, episodes, seed, threads, engine
+            lambda exact: scored_from_switch(question, exact),
+            per_switch,
+            method,
+            episodes,
+            seed,
+            threads,
+            engine,
+            scheduler,
         )
-    return combined(lambda exact: [question], difference, method, episodes, seed, threads, engine)
+    return combined(lambda exact: [question], difference, method, episodes, seed, threads, engine, scheduler)
 
 
 def effect(
@@ -113,13 +121,14 @@ def effect(
     seed: int | None = 0,
     threads: int | None = None,
     engine: Engine = "auto",
+    scheduler: Any = None,
 ) -> Value:
     """The `value` under ``do``, less that under ``versus``, which by default is no intervention.
 
     Simulated worlds share their noise, so the error is that of a paired difference. ``given`` holds in both worlds.
     """
     questions = [Question.of(model, policy, side, given, horizon, discount) for side in (do, versus)]
-    return combined(lambda exact: questions, difference, method, episodes, seed, threads, engine)
+    return combined(lambda exact: questions, difference, method, episodes, seed, threads, engine, scheduler)
 
 
 def difference(means: np.ndarray) -> tuple[float, np.ndarray]:
@@ -136,6 +145,7 @@ def combined(
     seed: int | None,
     threads: int | None,
     engine: Engine,
+    scheduler: Any = None,
 ) -> Value:
     episodes, number, engine = as_count(episodes, "episodes", 2), as_seed(seed), as_engine(engine)
 
@@ -148,7 +158,8 @@ def combined(
         return Value(mean, error_bound=float(np.abs(slopes) @ bounds))
 
     def by_simulation(threads: int) -> Value:
-        mean, stderr = mean_return([item.plan(engine) for item in questions(False)], combine, episodes, number, threads)
+        plans = [item.plan(engine) for item in questions(False)]
+        mean, stderr = mean_return(plans, combine, episodes, number, threads, scheduler)
         return Value(mean, stderr, exact=False, episodes=episodes)
 
     return answer(method, threads, exactly, by_simulation)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from causal_rl.engine.simulation.swarm import Plan, Swarm
 from causal_rl.engine.threads import in_order
 from causal_rl.errors import ImpossibleEvidence
 from causal_rl.progress import progress
-from causal_rl.scm.evidence import Moment
+from causal_rl.scm.evidence import Condition, Moment
+from causal_rl.workers import Job, as_finished
 
 R = TypeVar("R")
 Combination = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -22,6 +23,9 @@ FEWEST_FOUNDERS = 30
 
 WORTH_COMPILING = 1_000_000
 
+SWARMS_A_JOB, FEWEST_JOBS, MOST_JOBS = 16, 16, 4096
+"""A swarm may take less time than a cluster needs to hand it out, so they go in batches."""
+
 
 class Unmet(ImpossibleEvidence):
     """No simulated episode agreed with the evidence that has this ``label``."""
@@ -31,25 +35,49 @@ class Unmet(ImpossibleEvidence):
         self.label = label
 
 
-def over_swarms(plans: Sequence[Plan], episodes: int, threads: int, work: Callable[[int, int], R]) -> Iterator[R]:
-    """``work(first, count)`` for each swarm, in order. The sizes depend on the question alone, never on the threads."""
+def over_swarms(
+    plans: Sequence[Plan], episodes: int, threads: int, work: Callable[[int, int], R], scheduler: Any = None
+) -> Iterator[R]:
+    """``work(first, count)`` for each swarm, in order. The sizes depend on the question alone, never on the workers."""
     smallest = 16_384 if any(plan.conditions for plan in plans) else 4096
     swarms = max(1, min(episodes // smallest, 16), -(-episodes // 32_768))
     size = -(-episodes // swarms)
     for plan in plans:
         if plan.engine == "auto" and episodes * min(plan.length, 200) >= WORTH_COMPILING:
             plan.engine = "compiled"
-    pieces = range(0, episodes, size)
+    pieces, piece = range(0, episodes, size), lambda first: work(first, min(size, episodes - first))
+    results = (
+        in_order(piece, pieces, min(threads, swarms))
+        if scheduler is None
+        else _from_cluster(plans, piece, pieces, scheduler)
+    )
     try:
         with progress("Simulating", episodes) as advance:
-            for result in in_order(
-                lambda first: work(first, min(size, episodes - first)), pieces, min(threads, swarms)
-            ):
+            for result in results:
                 advance(size)
                 yield result
     finally:
         for plan in plans:
             plan.cancelled = True
+
+
+def _from_cluster(plans: Sequence[Plan], work: Callable[[int], R], pieces: range, scheduler: Any) -> Iterator[R]:
+    """A worker has its own copy of the plans, so it sends back the evidence that it found unmet."""
+
+    def batch(firsts: range) -> tuple[list[R], list[dict[Moment, Condition]]]:
+        return list(map(work, firsts)), [plan.unmet for plan in plans]
+
+    size = max(-(-len(pieces) // MOST_JOBS), min(len(pieces) // FEWEST_JOBS, SWARMS_A_JOB), 1)
+    jobs = [Job(batch, (pieces[start : start + size],)) for start in range(0, len(pieces), size)]
+    early, due = {}, 0
+    for index, outcome in as_finished(jobs, scheduler=scheduler):
+        early[index] = outcome
+        while due in early:
+            results, unmet = early.pop(due).result()
+            for plan, found in zip(plans, unmet, strict=True):
+                plan.unmet |= found
+            yield from results
+            due += 1
 
 
 @dataclass(frozen=True)
@@ -65,7 +93,7 @@ class _Summary:
 
 
 def mean_return(
-    plans: Sequence[Plan], combine: Combination, episodes: int, seed: int, threads: int
+    plans: Sequence[Plan], combine: Combination, episodes: int, seed: int, threads: int, scheduler: Any = None
 ) -> tuple[float, float]:
     """A function of the worlds' expected returns, and its standard error on their shared noise."""
     for plan in plans:
@@ -92,7 +120,7 @@ def mean_return(
             [swarm.failed_at for swarm in swarms],
         )
 
-    summaries = list(over_swarms(plans, episodes, threads, summarise))
+    summaries = list(over_swarms(plans, episodes, threads, summarise, scheduler))
     log_scales, weights, means, tails, products = (
         np.array([getattr(summary, name) for summary in summaries])
         for name in ("log_scales", "weights", "means", "tails", "products")
