@@ -96,7 +96,7 @@ def report(folder: Path, /) -> None:
     from causal_rl.report import write_report
 
     for finding in write_report(folder):
-        print(f"{finding.source:<15} {finding.verdict:<19} {finding.claim}")
+        print(f"{finding.claim.source:<22} {finding.verdict:<19} {finding.claim.text}")
     print(f"\nThe report is {folder / 'index.html'}.")
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from causal_rl.bridges.environment import CausalEnv
 from causal_rl.exploration.observations import layout_of
@@ -20,6 +19,7 @@ from causal_rl.exploration.tabular.strategies import strategy_named
 from causal_rl.plots import Figure
 from causal_rl.scm.model import CausalMDP
 from causal_rl.studies import charts
+from causal_rl.studies.intervals import median_interval
 from causal_rl.studies.study import Config, Row
 
 OURS = "targeting"
@@ -131,13 +131,6 @@ def error_figure(results: pd.DataFrame) -> Figure:
 
 
 def _medians(groups: Any) -> pd.DataFrame:
-    rows = {key: median_interval(values.to_numpy()) for key, values in groups}
+    rows = {key: (*median_interval(values.to_numpy()), len(values)) for key, values in groups}
     index = pd.MultiIndex.from_tuples(rows, names=groups.keys)
     return pd.DataFrame(rows.values(), index, ["median", "low", "high", "seeds"])
-
-
-def median_interval(values: np.ndarray) -> tuple[float, float, float, int]:
-    """The interval is between order statistics, so it holds with runs that were cut off. Under 6 seeds give none."""
-    ordered, outside = np.sort(values), int(stats.binom.ppf(0.025, len(values), 0.5))
-    low, high = (ordered[outside - 1], ordered[-outside]) if outside else (np.nan, np.nan)
-    return float(np.median(ordered)), low, high, len(values)

@@ -5,10 +5,9 @@ from itertools import cycle
 
 import pandas as pd
 from matplotlib.ticker import EngFormatter
-from scipy import stats
 
 from causal_rl.plots import ACCENT, INK, Figure
-from causal_rl.studies.intervals import over_seeds
+from causal_rl.studies.intervals import interval, over_seeds
 from causal_rl.studies.study import Row
 
 PHASE = 1 / 3
@@ -22,28 +21,34 @@ COLUMNS = 4
 
 def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Held-out returns in each phase, and each sampler's lead over each baseline on the same seeds."""
+    means = phase_means(results)
+    leads = pd.DataFrame(_leads(means))
+    held_out = over_seeds(means, CASE, ["untrained", "early", "late"])
+    return {"held_out": held_out} | ({"leads": leads} if len(leads) else {})
+
+
+def phase_means(results: pd.DataFrame) -> pd.DataFrame:
+    """A row for each game, sampler and seed."""
     share, returns = results["steps"] / results["steps"].max(), results["held_out"]
     phases = {
         "untrained": returns.where(share == 0),
         "early": returns.where((share > 0) & (share <= PHASE + 1e-9)),
         "late": returns.where(share > 1 - PHASE + 1e-9),
     }
-    means = results.assign(**phases).groupby([*CASE, "seed"], sort=False)[list(phases)].mean().reset_index()
-    leads = pd.DataFrame(_leads(means))
-    return {"held_out": over_seeds(means, CASE, list(phases))} | ({"leads": leads} if len(leads) else {})
+    return results.assign(**phases).groupby([*CASE, "seed"], sort=False)[list(phases)].mean().reset_index()
 
 
 def _leads(means: pd.DataFrame) -> Iterator[Row]:
-    """Student's intervals, paired by seed. `over_seeds` would take small leads for shares, and cut them off at 0."""
+    """Paired by seed."""
     baselines = means[means["sampler"].isin(BASELINES)].rename(columns={"sampler": "over"})
     pairs = means[means["sampler"] != "uniform"].merge(baselines, on=["game", "seed"], suffixes=("", "_theirs"))
     for (game, sampler, over), part in pairs.query("sampler != over").groupby([*CASE, "over"], sort=False):
         for phase in ("early", "late"):
             leads = (part[phase] - part[f"{phase}_theirs"]).dropna()
             if len(leads):
-                mean, reach = leads.mean(), stats.t.ppf(0.975, len(leads) - 1) * leads.sem()
+                mean, low, high = interval(leads.to_numpy())
                 case = {"game": game, "sampler": sampler, "over": over, "measure": phase}
-                yield case | {"mean": mean, "low": mean - reach, "high": mean + reach, "seeds": len(leads)}
+                yield case | {"mean": mean, "low": low, "high": high, "seeds": len(leads)}
 
 
 def figures(results: pd.DataFrame) -> dict[str, Figure]:

@@ -1,5 +1,8 @@
 import json
+import os
+import shutil
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -11,7 +14,7 @@ from causal_rl.errors import CausalRLError, FileError
 from causal_rl.studies import charts
 from causal_rl.studies.intervals import interval, over_seeds, readable
 from causal_rl.studies.overrides import with_settings
-from causal_rl.studies.runner import run_study
+from causal_rl.studies.runner import run_study, summarise
 from causal_rl.studies.study import Config, Study
 
 
@@ -38,7 +41,7 @@ COINS = Study(
 
 def test_a_study_writes_its_config_results_tables_and_figures(tmp_path):
     tables = run_study(COINS, tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"config.json", "results.csv", "means.csv", "means.png"}
+    assert set(os.listdir(tmp_path)) == {"config.json", "runs", "results.csv", "means.csv", "means.png"}
     results, config = pd.read_csv(tmp_path / "results.csv"), json.loads((tmp_path / "config.json").read_text())
     assert list(zip(results["method"], results["seed"], strict=True)) == CONFIG.runs()
     assert results["seed"].min() == config["config"]["first_seed"] == 1000
@@ -46,10 +49,37 @@ def test_a_study_writes_its_config_results_tables_and_figures(tmp_path):
     assert np.diff(tables["means"]["mean"]) == pytest.approx(1)
 
 
-def test_a_failure_keeps_the_runs_before_it(tmp_path):
-    with pytest.raises(RuntimeError, match="unlucky"):
+def test_a_failure_is_told_at_once_and_stops_no_other_run(tmp_path):
+    with pytest.raises(RuntimeError, match="`plain` on seed 13"), pytest.warns(UserWarning, match="unlucky"):
         run_study(COINS, tmp_path, replace(CONFIG, first_seed=12))
-    assert pd.read_csv(tmp_path / "results.csv")["seed"].tolist() == [12, 12]
+    assert summarise(COINS, tmp_path)["means"]["seeds"].tolist() == [2, 2]
+    assert pd.read_csv(tmp_path / "results.csv")["seed"].tolist() == [12, 12, 14, 14]
+
+
+def test_a_folder_of_the_first_format_opens(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "study", tmp_path, dirs_exist_ok=True)
+    summarise(COINS, tmp_path)
+    draws = pd.read_csv(tmp_path / "results.csv")["draw"]
+    assert draws.tolist() == pytest.approx([toss(None, *run)[0]["draw"] for run in COINS.quick.runs()])
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "config.json").write_text('{"format": 2}')
+    with pytest.raises(FileError, match="Upgrade"):
+        summarise(COINS, tmp_path)
+
+
+def test_any_name_serves_for_a_method_and_stays_text(tmp_path):
+    config = Config(methods=("=1+1", "../a/b", "../A/b", "None", "ε"), seeds=1)
+    tables = run_study(replace(COINS, config=config), tmp_path)
+    assert tuple(tables["means"]["method"]) == config.methods and len(os.listdir(tmp_path / "runs")) == 5
+    assert (tmp_path / "results.csv").read_text().splitlines()[1].startswith("'=1+1,")
+
+
+@pytest.mark.parametrize(("rows", "message"), [(3.0, "a list of dicts"), ([{"agent": object()}], "numbers, text")])
+def test_rows_that_cannot_be_stored_are_refused(tmp_path, rows, message):
+    with pytest.raises(CausalRLError, match=message), pytest.warns(UserWarning):
+        run_study(replace(COINS, run=lambda *_: rows), tmp_path)
 
 
 @pytest.mark.parametrize("other", [None, "[]", "{"])
@@ -91,7 +121,7 @@ def test_each_resumable_run_has_a_folder_of_its_own(tmp_path):
     study = replace(COINS, resumable=lambda *run: [row | {"folder": run[3]} for row in toss(*run[:3])])
     run_study(study, tmp_path, COINS.quick)
     folders = pd.read_csv(tmp_path / "results.csv")["folder"].tolist()
-    assert folders == [str(tmp_path / "checkpoints" / name) for name in ("plain-1000", "lifted-1000")]
+    assert [name[:-9] for name in folders] == [f"{tmp_path}/checkpoints/{name}-1000" for name in CONFIG.methods]
 
 
 @dataclass(frozen=True)
@@ -134,7 +164,7 @@ def test_a_bad_setting_is_refused(setting, message):
 
 def test_the_command_sets_any_field(tmp_path, monkeypatch):
     monkeypatch.setattr("causal_rl.cli.studies.load_study", lambda name: COINS)
-    main(["study", "coins", "--out", str(tmp_path), "--set", "seeds=2", "--set", "methods=plain"])
+    main(["study", "coins", "--out", str(tmp_path), "--set", "seeds=2", "--set", "methods=plain", "--workers", "1"])
     assert pd.read_csv(tmp_path / "results.csv")["method"].tolist() == ["plain", "plain"]
 
 
@@ -144,9 +174,15 @@ def test_the_command_names_the_nearest_study(tmp_path):
 
 
 def test_intervals_match_the_tables():
-    assert interval(np.array([1.0] * 8 + [0.0] * 2)) == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
+    assert interval(np.array([1.0] * 8 + [0.0] * 2), share=True) == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)
     assert interval(np.array([2.0, 3.0, 4.0])) == pytest.approx((3, 3 - 4.3027 / 3**0.5, 3 + 4.3027 / 3**0.5), abs=1e-3)
     assert interval(np.array([0.1, 0.9])) == pytest.approx((0.5, 0.5 - 12.7062 * 0.4, 0.5 + 12.7062 * 0.4), abs=1e-3)
+
+
+def test_only_a_column_of_truths_is_taken_for_a_share():
+    results = pd.DataFrame({"method": [*"aaabbb"], "seed": [0, 1, 2] * 2, "won": False, "error": [0, 0, 0, 2, 3, 4]})
+    highs = over_seeds(results, ["method"], ["won", "error"]).query("method == 'a'")["high"]
+    assert highs.tolist() == pytest.approx([0.5615, 0], abs=1e-4)
 
 
 def test_a_seed_counts_once_however_many_rows_it_has():

@@ -10,7 +10,8 @@ import causal_rl as crl
 from causal_rl.exploration.tabular import runs
 from causal_rl.studies import load_study
 from causal_rl.studies.allocation import headroom
-from causal_rl.studies.convergence import Case, median_interval, settle
+from causal_rl.studies.convergence import Case, settle
+from causal_rl.studies.intervals import median_interval
 from causal_rl.studies.runner import run_study
 
 
@@ -60,7 +61,7 @@ def test_an_error_must_stay_low(hold, cutoff, expected):
 
 
 def test_a_medians_interval_is_between_order_statistics():
-    assert median_interval(np.arange(1.0, 21)) == (10.5, 6, 15, 20)
+    assert median_interval(np.arange(1.0, 21)) == (10.5, 6, 15)
 
 
 def test_the_headroom_of_a_bandit_with_one_noisy_arm():
