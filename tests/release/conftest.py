@@ -39,10 +39,10 @@ class Install:
         assert install.run("python", "-c", "import causal_rl; print(causal_rl.__file__)").startswith(str(folder))
         return install
 
-    def run(self, program, *arguments):
+    def run(self, program, *arguments, threads=1):
         """A read-only install is also the home and the working folder, and root, who could write there, steps down."""
         user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if self.read_only and os.geteuid() == 0 else {}
-        settings = {"PATH": os.defpath, "HOME": str(self.folder), "OMP_NUM_THREADS": "1"}
+        settings = {"PATH": os.defpath, "HOME": str(self.folder), "OMP_NUM_THREADS": str(threads)}
         command = [self.folder / "bin" / program, *arguments]
         done = subprocess.run(
             command, cwd=self.folder, env=settings, capture_output=True, text=True, timeout=600, **user

@@ -22,7 +22,7 @@ def test_the_examples_run(install, script):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_worker_processes_give_the_parents_answers(git_url, method):
-    parent, *workers = git_url.run("python", "scripts/workers.py", method).splitlines()
+    parent, *workers = git_url.run("python", "scripts/workers.py", method, threads=2).splitlines()
     assert workers == [parent] * 2
 
 
@@ -33,7 +33,8 @@ def test_results_and_figures_show_in_a_notebook(git_url):
     git_url.run("python", "-c", "from nbclient.cli import main; main()", "--inplace", path)
 
     for cell in nbformat.read(path, as_version=4).cells[1:]:
-        [output] = cell.outputs  # No warning, and no figure twice.
+        # No figure twice, and no warning but that of tqdm, which Pyro imports, about ipywidgets.
+        [output] = [output for output in cell.outputs if "IProgress not found" not in output.get("text", "")]
         if ".plot(" in cell.source or ".draw(" in cell.source:
             assert "image/png" in output.data, cell.source
         else:

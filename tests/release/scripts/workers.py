@@ -3,6 +3,8 @@
 import multiprocessing
 import sys
 
+import numpy as np
+
 import causal_rl as crl
 
 
@@ -15,7 +17,7 @@ def answers(shop, policy):
 
 
 def show(simulated, solution, explored, deep):
-    print(simulated.mean, solution.value.mean, solution.policy(stock=0, season=1), explored.history.shape, deep)
+    print(simulated.mean, solution.value.mean, solution.policy(stock=0, season=1), np.nansum(explored.q), deep.round(3))
 
 
 if __name__ == "__main__":
