@@ -1,7 +1,6 @@
 """The one way to store a result: a folder with versioned JSON, and arrays in safetensors. Nothing is pickled."""
 
 import hashlib
-import io
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -34,12 +33,6 @@ def write_table(path: Path, frame: Any) -> None:
     for place in np.flatnonzero([kind.kind == "O" for kind in frame.dtypes]):
         frame.isetitem(place, frame.iloc[:, place].map(_inert))
     write_whole(path, frame.to_csv(index=False).encode())
-
-
-def write_figure(path: Path, figure: Any) -> None:
-    picture = io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower())
-    write_whole(path, picture.getvalue())
 
 
 def _inert(cell: Any) -> Any:

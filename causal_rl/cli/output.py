@@ -7,7 +7,7 @@ from typing import Any
 
 import causal_rl as crl
 from causal_rl.errors import QueryError
-from causal_rl.storage import write_figure, write_table
+from causal_rl.storage import write_table
 
 ROWS_SHOWN = 50
 
@@ -46,4 +46,4 @@ def save(out: Path | None, table: Callable[[], Any], picture: Callable[[], Any])
     if out and out.suffix.lower() == ".csv":
         write_table(out, table())
     elif out:
-        write_figure(out, picture())
+        picture().savefig(out)

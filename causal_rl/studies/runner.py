@@ -15,7 +15,7 @@ import pandas as pd
 from causal_rl.errors import FileError
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count
-from causal_rl.storage import write_figure, write_table
+from causal_rl.storage import write_table
 from causal_rl.studies.folders import Folder, as_json, as_rows, versions
 from causal_rl.studies.study import Config, Row, Settings, Study
 from causal_rl.workers import Job, as_finished
@@ -88,7 +88,7 @@ def summarise(study: Study, out: str | Path) -> Tables:
     for name, table in tables.items():
         write_table(Path(out, f"{name}.csv"), table)
     for name, figure in study.figures(results).items():
-        write_figure(Path(out, f"{name}.png"), figure)
+        figure.savefig(Path(out, f"{name}.png"))
     return tables
 
 
