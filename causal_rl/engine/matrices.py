@@ -14,7 +14,8 @@ def sparse(data: np.ndarray, columns: np.ndarray, starts: np.ndarray, width: int
 def only_rows(matrix: csr_array, rows: np.ndarray) -> csr_array:
     """A copy with every other row emptied, whatever it held."""
     counts = np.diff(matrix.indptr)
-    kept, starts = np.repeat(rows, counts), np.concatenate([[0], np.cumsum(counts * rows)])
+    kept, starts = np.repeat(rows, counts), np.zeros_like(matrix.indptr)
+    np.cumsum(counts * rows, dtype=starts.dtype, out=starts[1:])
     return sparse(matrix.data[kept], matrix.indices[kept], starts, matrix.shape[1])
 
 
@@ -27,7 +28,7 @@ def reached(starts: np.ndarray, links: np.ndarray, seeds: np.ndarray) -> np.ndar
 
     root = len(starts) - 1
     links = np.concatenate([links, seeds.astype(links.dtype)])
-    graph = sparse(np.ones(len(links)), links, np.append(starts, len(links)), root + 1)
+    graph = sparse(np.broadcast_to(1.0, len(links)), links, np.append(starts, len(links)), root + 1)
     marks = np.zeros(root + 1, bool)
     marks[breadth_first_order(graph, root, return_predecessors=False)] = True
     return marks[:root]

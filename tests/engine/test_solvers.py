@@ -231,6 +231,31 @@ def test_undiscounted_values_match_brute_force(both_paths, seed):
         assert total_reward(tables, optimum.policy) == pytest.approx(best, abs=1e-12)
 
 
+@pytest.mark.parametrize("costs", ["even", "uneven", "forbidding"])
+def test_scattered_ways_to_one_goal_need_only_sweeps(monkeypatch, costs):
+    """State 1's cheapest action stays put, so the first policy never ends."""
+    monkeypatch.setattr("causal_rl.engine.solvers.costs.iterate_loosely", lambda *_: pytest.fail("sweeps gave up"))
+    random = np.random.default_rng(1000)
+    successors = random.integers(3000, size=(3000, 3, 4))
+    successors[0], successors[1, 0] = -1, 1
+    rewards = -1 - random.random((3000, 3)) * (costs != "even")
+    rewards[::2, 2] -= 1e9 * (costs == "forbidding")
+    rewards[0], rewards[1, 0] = 0, -1
+    tables = tabulate(successors, [0.4, 0.3, 0.2, 0.1], rewards)
+    best = optimise(tables, 1.0, with_q=True)
+    rows, moves = 3 * np.arange(3000) + best.policy, tables.transitions
+    truth = np.linalg.solve(np.eye(3000) - moves[rows].toarray(), tables.rewards[rows])
+    q = rewards + (moves @ truth).reshape(-1, 3)
+    assert q.max(axis=1) == pytest.approx(truth, abs=1e-8)
+    assert np.abs(best.values - truth).max() <= best.error_bound < 1e-6 and best.q == pytest.approx(q, rel=1e-8)
+
+
+def test_the_certificate_leaves_q_behind(both_paths):
+    tables = scattered(60)
+    q = tables.rewards + 0.9 * tables.transitions @ linear_program(tables, 0.9)
+    assert optimise(tables, 0.9, with_q=True).q.ravel() == pytest.approx(q, abs=1e-6)
+
+
 def test_frozen_lake_without_a_discount(both_paths):
     lake = grid(4, step=0.0, prize=1.0, odds=[1 / 3, 1 / 3, 1 / 3, 0], holes=[5, 7, 11, 12])
     assert assert_solves(lake, 1.0, linear_program(lake, 1.0, least=0)).values[0] == pytest.approx(14 / 17)

@@ -55,8 +55,8 @@ def optimal_control(
     groups = math.prod(map(len, seen.values()))
     require_room(steps * states.size * groups * actions.size)
 
-    q = np.full((steps, states.size * groups, actions.size), np.nan)
-    v, policy = np.full(q.shape[:2], np.nan), np.zeros(q.shape[:2], np.int64)
+    q = np.empty((steps, states.size * groups, actions.size))  # It takes no memory until the solver is done.
+    v, policy = np.empty(q.shape[:2]), np.zeros(q.shape[:2], np.int64)
     ahead, bound = np.zeros(states.size), 0.0
     with progress("Solving", steps) as advance:
         for stretch in reversed(stretches):
@@ -65,11 +65,13 @@ def optimal_control(
             endless = stretch.steps.stop == FOREVER
             for step in [stretch.steps.start] if endless else reversed(stretch.steps):
                 if endless:
-                    gains, optimum = _stationary(problem, stretch.entering, discount, tolerance, states, groups)
+                    optimum = _stationary(problem, stretch.entering, discount, tolerance, states, groups)
                 else:
-                    gains, optimum = _backed_up(problem, ahead, discount, bound)
+                    optimum = _backed_up(problem, ahead, discount, bound)
                 when, values, bound = slice(step, None if endless else step + 1), optimum.values, optimum.error_bound
-                q[when, rows], v[when, rows], policy[when, rows] = gains, values, optimum.policy
+                if rows is problem.decisions:
+                    q[when], v[when] = np.nan, np.nan
+                q[when, rows], v[when, rows], policy[when, rows] = optimum.q, values, optimum.policy
                 ahead = np.full(states.size, np.nan)
                 ahead[stretch.entering] = values if problem.entry is None else problem.entry @ values
                 advance(1)
@@ -80,16 +82,17 @@ def optimal_control(
 
 def _stationary(
     problem: Decisions, entering: np.ndarray, discount: float, tolerance: float | None, states: Codes, groups: int
-) -> tuple[np.ndarray, Optimum]:
-    tables = problem.square(entering)
-    optimum = optimise(tables, discount, tolerance, lambda place: states.describe(problem.decisions[place] // groups))
-    return tables.backup(optimum.values, discount), optimum
+) -> Optimum:
+    def describe(place: int) -> str:
+        return states.describe(problem.decisions[place] // groups)
+
+    return optimise(problem.square(entering), discount, tolerance, describe, with_q=True)
 
 
-def _backed_up(problem: Decisions, ahead: np.ndarray, discount: float, bound: float) -> tuple[np.ndarray, Optimum]:
+def _backed_up(problem: Decisions, ahead: np.ndarray, discount: float, bound: float) -> Optimum:
     """One step of backward induction. Ties, to within rounding, go to the lowest action."""
     tables = problem.moves.tables(problem.actions)
     gains = tables.backup(ahead, discount)
     values = gains.max(axis=1)
     slack = step_error(tables, np.nan_to_num(np.concatenate([ahead, values])))
-    return gains, Optimum(values, (gains >= values[:, None] - slack).argmax(axis=1), slack + discount * bound)
+    return Optimum(values, (gains >= values[:, None] - slack).argmax(axis=1), slack + discount * bound, gains)

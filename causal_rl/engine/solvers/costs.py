@@ -25,7 +25,7 @@ def solve_by_costs(tables: Tables, accuracy: Accuracy) -> Candidate | None:
     cost = -tables.rewards.max(where=goes_on, initial=-np.inf)
     if not problem.large or not 0 < cost < np.inf:
         return None
-    from causal_rl.engine.solvers.sweeps import settle
+    from causal_rl.engine.solvers.sweeps import mix, settle
 
     prize = tables.rewards.max(initial=0)
 
@@ -36,16 +36,23 @@ def solve_by_costs(tables: Tables, accuracy: Accuracy) -> Candidate | None:
         scale = max(size(values[values != floor]), cost)
         return 0.9 * accuracy.wanted(scale, steps(scale)) / steps(scale) - accuracy.slack(scale)
 
+    def proposals() -> Iterator[Floats]:
+        if problem.local:
+            settle(problem, values := np.full(problem.states, floor), goal, best_first=True)
+            yield values
+            return
+        if not prize:
+            yield from mix(problem, floor * (np.diff(tables.transitions.indptr[:: tables.actions]) > 0), goal)
+        yield iterate_loosely(problem, goal)
+
     floor = -FLOOR * cost * problem.states**0.5
-    if problem.local:
-        settle(problem, values := np.full(problem.states, floor), goal, best_first=True)
-    else:
-        values = iterate_loosely(problem, goal)
-    scale = size(values)
-    improved, rows = problem.greedy(values, tie := 2 * accuracy.rounding * scale)
-    residual = size(improved - values) + accuracy.slack(scale) + tie
-    certified = residual < cost / 400 and residual * steps(scale) <= accuracy.wanted(scale, steps(scale))
-    return Candidate(values, rows, residual * steps(scale), steps(scale)) if certified else None
+    for values in proposals():
+        scale = size(values)
+        improved, rows = problem.greedy(values, tie := 2 * accuracy.rounding * scale)
+        residual = size(improved - values) + accuracy.slack(scale) + tie
+        if residual < cost / 400 and residual * steps(scale) <= accuracy.wanted(scale, steps(scale)):
+            return Candidate(values, rows, residual * steps(scale), steps(scale))
+    return None
 
 
 def steps_to_each(tables: Tables, allowed: Flags, targets: Integers) -> Iterator[tuple[Floats, Integers] | None]:

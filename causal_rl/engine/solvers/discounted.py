@@ -1,7 +1,6 @@
 """A discount below one. T contracts, so max|V − V*| ≤ max|TV − V| / (1 − γ), however V was found."""
 
 from collections.abc import Iterator
-from functools import reduce
 
 import numpy as np
 
@@ -10,8 +9,8 @@ from causal_rl.engine.solvers.problem import Accuracy, Candidate, Floats, Goal, 
 from causal_rl.engine.solvers.tables import Tables
 
 
-def solve_discounted(tables: Tables, discount: float, accuracy: Accuracy) -> Candidate:
-    """The first candidate whose bound meets the tolerance, or else the last."""
+def solve_discounted(tables: Tables, discount: float, accuracy: Accuracy, q: Floats) -> Candidate:
+    """The first candidate whose bound meets the tolerance, or else the last. Its backup is left in ``q``."""
     problem = Problem.of(tables, discount)
     margin = 1 - discount - discount * accuracy.relative
     if margin <= 0:
@@ -26,20 +25,19 @@ def solve_discounted(tables: Tables, discount: float, accuracy: Accuracy) -> Can
         allowed = accuracy.wanted(scale, 1 / margin) * margin - accuracy.slack(scale) - tie(scale)
         return max(0.9 * allowed if problem.large else 0, tie(scale))
 
-    for values in _candidates(problem, reduce(np.maximum, tables.rewards.reshape(-1, tables.actions).T), goal):
+    for values in _candidates(problem, goal):
         scale = size(values)
-        improved, rows = problem.greedy(values, tie(scale))
+        improved, rows = problem.greedy(values, tie(scale), q)
         bound = (size(improved - values) + accuracy.slack(scale) + tie(scale)) / margin
         if bound <= accuracy.wanted(scale, 1 / margin):
             break
     return Candidate(values, rows, bound, 1 / margin)
 
 
-def _candidates(problem: Problem, best_rewards: Floats, goal: Goal) -> Iterator[Floats]:
+def _candidates(problem: Problem, goal: Goal) -> Iterator[Floats]:
     """Answers from the cheapest method to the surest. One that does not suit the problem gives up early."""
-    discount, ends = problem.discount, problem.ends.any()
+    discount, ends, best_rewards = problem.discount, problem.ends.any(), problem.best_rewards()
     worst = min(best_rewards.min(), 0 if ends else np.inf)
-    pessimistic = np.full(problem.states, worst / (1 - discount))
     values = best_rewards + (0 if ends else best_rewards.mean() * discount / (1 - discount))
     if problem.large:
         from causal_rl.engine.solvers.sweeps import mix, settle
@@ -49,7 +47,7 @@ def _candidates(problem: Problem, best_rewards: Floats, goal: Goal) -> Iterator[
         if not (has_goal and problem.local):
             yield from mix(problem, values, goal)
         if (has_goal or not np.isfinite(size(values))) and settle(
-            problem, values := pessimistic, goal, best_first=True
+            problem, values := np.full(problem.states, worst / (1 - discount)), goal, best_first=True
         ):
             yield values
     yield iterate_policies(problem, problem.greedy(values)[1], values, goal)[0]

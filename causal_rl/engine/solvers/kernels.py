@@ -40,16 +40,28 @@ def _expectation(starts: Integers, successors: Integers, weights: Floats, row: i
 
 
 @compiled
-def greedy(problem: Arrays, values: Floats, tie: float, highest: Floats, rows: Integers) -> None:
+def greedy(problem: Arrays, values: Floats, tie: float, highest: Floats, rows: Integers, scores: Floats) -> None:
+    """It fills ``scores`` with each row's Q, if it is not empty."""
     first, starts, successors, odds, rewards, discount = problem
     for state in range(len(values)):
         best, chosen, choice = -np.inf, -np.inf, first[state]
         for row in range(first[state], first[state + 1]):
             score = rewards[row] + discount * _expectation(starts, successors, odds, row, values)
-            best = max(best, score)
-            if score > chosen + tie:
-                chosen, choice = score, row
+            if len(scores):
+                scores[row] = score
+            better = score > chosen + tie
+            best, chosen, choice = max(best, score), score if better else chosen, row if better else choice
         highest[state], rows[state] = best, choice
+
+
+@compiled
+def best_rewards(problem: Arrays) -> Floats:
+    first, rewards = problem[0], problem[4]
+    highest = np.full(len(first) - 1, -NEVER)
+    for state in range(len(highest)):
+        for row in range(first[state], first[state + 1]):
+            highest[state] = max(highest[state], rewards[row])
+    return highest
 
 
 @compiled
@@ -171,15 +183,16 @@ def improve(problem: Arrays, chain: Arrays, values: Floats, states: Integers, ro
 
 
 @compiled
-def chain_shares(chain: Arrays) -> tuple[float, float]:
-    """The average weight that a row puts on states not yet swept, and on no state at all, from a sample of rows."""
+def chain_shares(chain: Arrays) -> tuple[float, float, float]:
+    """A row's average weight on states not yet swept, its weight on no state at all, and its reward, from a sample."""
     slots, successors, weights, rewards = chain
-    ahead, total, sample = 0.0, 0.0, range(0, len(rewards), 1 + len(rewards) // 20_000)
+    ahead, total, earned, sample = 0.0, 0.0, 0.0, range(0, len(rewards), 1 + len(rewards) // 5000)
     for state in sample:
+        earned += rewards[state]
         for slot in range(slots[state], slots[state + 1]):
             total += weights[slot]
             ahead += weights[slot] * (successors[slot] >= state)
-    return ahead / len(sample), 1 - total / len(sample)
+    return ahead / len(sample), 1 - total / len(sample), earned / len(sample)
 
 
 @compiled

@@ -22,12 +22,13 @@ LOOSEST_UNDISCOUNTED = 1e-6
 class Optimum:
     """Both V* and the value of ``policy`` lie within ``error_bound`` of ``values``, in every state.
 
-    So following the policy loses at most twice ``error_bound``.
+    So following the policy loses at most twice ``error_bound``. ``q`` is r + γ P V as ``[state, action]``, if wanted.
     """
 
     values: Floats
     policy: Integers
     error_bound: float
+    q: Floats | None = None
 
 
 def optimise(
@@ -35,6 +36,7 @@ def optimise(
     discount: float,
     tolerance: float | None = None,
     describe: Callable[[int], str] = "state {}".format,
+    with_q: bool = False,
 ) -> Optimum:
     """Solve V = max_a (r + γ P V). With one action, this evaluates a policy.
 
@@ -54,13 +56,14 @@ def optimise(
             "Rewards must be finite: to forbid an action, give it a large cost such as -1e9."
         )
 
-    accuracy = Accuracy.of(tables, tolerance)
+    accuracy, q = Accuracy.of(tables, tolerance), np.empty(len(tables.rewards) * with_q)
     if discount < 1:
-        values, rows, bound, horizon = solve_discounted(tables, float(discount), accuracy)
+        values, rows, bound, horizon = solve_discounted(tables, float(discount), accuracy, q)
     else:
         values, rows, bound, horizon = solve_by_costs(tables, accuracy) or solve_undiscounted(
             tables, accuracy, describe
         )
+        q = tables.backup(values, 1.0) if with_q else q
     if not np.isfinite(bound):
         raise NotConverged("No error bound can be certified: episodes are too long for float64. Lower the discount.")
     loosest = LOOSEST_UNDISCOUNTED * size(values) if tolerance is None and discount == 1 else 0
@@ -69,7 +72,8 @@ def optimise(
             f"The values can be certified to within {bound:.3g}, but not to the tolerance of {wanted:.3g}: errors of "
             f"rounding and truncation add up over about {horizon:.3g} steps. Raise the tolerance or lower the discount."
         )
-    return Optimum(values, rows - np.arange(0, len(tables.rewards), tables.actions), float(bound))
+    policy = rows - np.arange(0, len(tables.rewards), tables.actions)
+    return Optimum(values, policy, float(bound), q.reshape(-1, tables.actions) if with_q else None)
 
 
 def expected_visits(chain: csr_array, start: Floats) -> Floats:

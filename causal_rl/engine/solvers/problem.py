@@ -17,6 +17,7 @@ Flags = NDArray[np.bool_]
 Goal = Callable[[Floats], float]  # The residual max|TV − V| to aim for, given the values so far.
 
 SMALL = 2000  # Up to this many states, a direct solve is over before Numba would have loaded.
+NOTHING = np.empty(0)
 
 
 def size(values: Floats) -> float:
@@ -111,15 +112,24 @@ class Problem:
         good = np.flatnonzero(~(scores < (highest - tie)[self.owners]))
         return highest, good[np.searchsorted(good, self.first[:-1])]
 
-    def greedy(self, values: Floats, tie: float = 0.0) -> tuple[Floats, Integers]:
-        """TV, and a policy that comes within ``tie`` of it."""
+    def greedy(self, values: Floats, tie: float = 0.0, q: Floats = NOTHING) -> tuple[Floats, Integers]:
+        """TV, and a policy that comes within ``tie`` of it. The same pass fills ``q``, if one is given."""
         if not self.large:
-            return self.best(self.backup(values), tie)
+            scores = self.backup(values)
+            q[:] = scores[: len(q)]
+            return self.best(scores, tie)
         from causal_rl.engine.solvers import kernels
 
         highest, rows = np.empty(self.states), np.empty(self.states, dtype=np.intp)
-        kernels.greedy(self.arrays, values, tie, highest, rows)
+        kernels.greedy(self.arrays, values, tie, highest, rows, q)
         return highest, rows
+
+    def best_rewards(self) -> Floats:
+        if not self.large:
+            return self.best(self.rewards)[0]
+        from causal_rl.engine.solvers import kernels
+
+        return kernels.best_rewards(self.arrays)
 
     def following(self, rows: Integers) -> Self:
         """The Markov chain of a policy."""

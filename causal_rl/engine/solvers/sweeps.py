@@ -12,13 +12,15 @@ from causal_rl.engine.solvers.problem import Floats, Goal, Integers, Problem
 from causal_rl.progress import progress
 
 ROUNDS = 60  # Enough for threefold steps to reach rounding, with as many again for changes of policy.
+MOST_GROWTH = 4  # The first sweeps say little of the scale, so one may change it by this factor at most.
 
 
 def mix(problem: Problem, values: Floats, goal: Goal) -> Iterator[Floats]:
     """Modified policy iteration, in place. It yields the values whenever they seem to meet the goal.
 
     In a problem that soon forgets where it started, sweeps quickly remove every error but a constant, which decays
-    only as γ. Adding the mean residual over 1 − γ after each sweep removes that too. A round of sweeps goes on until
+    only as γ. Adding the mean residual over 1 − γ after each sweep removes that too. With γ = 1 and only costs, the
+    slow error has the shape of V itself, so V is scaled to make the mean residual zero. A round of sweeps goes on until
     the changes have shrunk threefold, and the method gives up if that takes too long. A state chooses again only
     once the values have drifted enough to threaten the lead of its best row.
     """
@@ -26,11 +28,13 @@ def mix(problem: Problem, values: Floats, goal: Goal) -> Iterator[Floats]:
     slots = kernels.slot_starts(arrays)
     chain = slots, np.empty(slots[-1], arrays[2].dtype), np.empty(slots[-1]), np.empty(states)
     rows, leads, before = np.full(states, len(problem.rewards), dtype=np.uint64), np.zeros(states), np.empty(states)
+    # An early undiscounted policy may never end, so that its values never settle. It is soon replaced.
+    patience, stalls = (4, 8) if problem.discount == 1 else (16 if problem.narrow else 128, 1)
     with progress("Solving") as advance:
         for _ in range(ROUNDS):
             before[:] = values
             kernels.improve(arrays, chain, values, np.flatnonzero(leads <= 0), rows, leads)
-            ahead, leak = kernels.chain_shares(chain)
+            ahead, leak, reward = kernels.chain_shares(chain)
             enough = goal(values)
             changes: list[float] = []
             while len(changes) < 3 or not changes[-1] < changes[0] / 3:
@@ -40,10 +44,16 @@ def mix(problem: Problem, values: Floats, goal: Goal) -> Iterator[Floats]:
                     leads[:] = 0
                 if largest <= enough:
                     break
-                if len(changes) == (16 if problem.narrow else 128):
-                    return
-                values += mean * ahead / leak
+                if len(changes) == patience:
+                    stalls -= 1
+                    break
+                if problem.discount < 1:
+                    values += mean * ahead / leak
+                elif reward < 0:
+                    values /= np.clip(1 - mean * (ahead + leak) / reward, 1 / MOST_GROWTH, MOST_GROWTH)
                 changes.append(largest)
+            if not stalls:
+                return
             before -= values
             leads -= np.ptp(before) / 2  # The whole span would be safe, but a backup averages over successors.
             advance(1)

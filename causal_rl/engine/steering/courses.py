@@ -51,7 +51,7 @@ class Course:
 
     @property
     def nbytes(self) -> int:
-        return 17 * self.terrain.tables.transitions.nnz
+        return 20 * self.terrain.tables.transitions.nnz
 
     def law(self, codes: np.ndarray, mass: np.ndarray) -> np.ndarray:
         """A law over states, as one over decisions."""

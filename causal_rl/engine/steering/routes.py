@@ -135,15 +135,16 @@ class Terrain:
         return self.final @ goal.astype(float), self.final @ (~goal).astype(float) > 0
 
     @cached_property
-    def _backwards(self) -> csr_array:
+    def _backwards(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each decision, the rows that can lead to it: where they start, the rows, and their own decisions."""
         moves = self.tables.transitions
-        return csr_array((np.ones(moves.nnz, bool), moves.indices, moves.indptr), moves.shape).T.tocsr()
+        sources = csr_array((np.ones(moves.nnz, bool), moves.indices, moves.indptr), moves.shape).tocsc()
+        return sources.indptr, sources.indices, sources.indices // self.tables.actions
 
     def _can_reach(self, there: np.ndarray, arrives: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        size, actions, rows = len(there), self.tables.actions, self._backwards.indices
-        seeds = np.concatenate([np.flatnonzero(there), np.flatnonzero(allowed & (arrives > 0)) // actions])
-        owners = np.where(allowed, np.arange(len(allowed), dtype=rows.dtype) // actions, size)
-        return reached(self._backwards.indptr, owners[rows], seeds)
+        starts, rows, owners = self._backwards
+        seeds = np.concatenate([np.flatnonzero(there), np.flatnonzero(allowed & (arrives > 0)) // self.tables.actions])
+        return reached(starts, owners if allowed.all() else np.where(allowed[rows], owners, len(there)), seeds)
 
     def _hopeful(
         self, there: np.ndarray, arrives: np.ndarray, fails: np.ndarray
