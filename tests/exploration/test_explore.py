@@ -97,9 +97,33 @@ def test_a_state_that_is_slow_to_reach_is_found():
     assert result.q[0, 1] == pytest.approx(crl.solve(model).q[0, 1], rel=0.5) and result.untried.empty
 
 
+def slow_chain(length, chance):
+    """Action 1 goes on with this chance, and pays at the last link. At the start, action 0 falls into a trap."""
+    stay = np.eye(length + 1)
+    moves, rewards = np.stack([stay, stay], axis=1), np.zeros((length + 1, 2))
+    moves[: length - 1, 1] += chance * (np.eye(length + 1, k=1) - stay)[: length - 1]
+    moves[0, 0], rewards[length - 2, 1] = stay[length], 1
+    return crl.from_arrays(moves, rewards, initial=0, terminal=[length - 1], discount=0.9999)
+
+
+@pytest.mark.parametrize("time_limit", [None, 1000])
+def test_a_trap_beside_the_start_does_not_hide_a_slow_chain(time_limit):
+    model = slow_chain(4, 0.004)
+    result = crl.explore(model, steps=25_000, time_limit=time_limit, seed=1000)
+    low, high = result.posterior.interval(0.99)
+    assert result.visits[4].sum() < result.steps / 2
+    assert 0 < low[0, 1] < crl.solve(model).q[0, 1] < high[0, 1]
+
+
+def test_a_run_that_was_never_paid_says_so_and_claims_no_interval():
+    with pytest.warns(UserWarning, match="Q is 0 everywhere"):
+        result = crl.explore(slow_chain(4, 1e-9), steps=200)
+    assert result.untried.empty and np.isinf(result.posterior.interval()).all()
+
+
 def test_longer_episodes_still_leave_a_trap():
     """Its moves are random, so the cuts come after 1, 2, 1, 4 and 1 thousand steps."""
-    model = crl.from_arrays(np.full((2, 1, 2), 0.5), np.zeros((2, 1)), initial=0, discount=0.5)
+    model = crl.from_arrays(np.full((2, 1, 2), 0.5), np.ones((2, 1)), initial=0, discount=0.5)
     episodes = [crl.explore(model, steps=steps).history["episodes"].iloc[-1] for steps in (3000, 8000, 8001)]
     assert episodes == [2, 4, 5]
 
@@ -131,6 +155,15 @@ def test_the_learned_models_intervals_cover_q_star():
         low, high = crl.explore(ROOM, steps=1500, seed=seed, strategy="count_planning").posterior.interval(0.9)
         covered.append(((low < best) & (best < high))[:-1].mean())
     assert 0.8 < np.mean(covered) < 0.98
+
+
+def test_the_intervals_allow_for_slips_that_a_pair_has_yet_to_have():
+    model, covered = envs.gridworld(6, slip=0.05, discount=0.9), []
+    best = crl.solve(model, over="reachable").q.reshape(-1, 4)
+    for seed in range(1000, 1005):
+        low, high = crl.explore(model, steps=1000, seed=seed).posterior.interval(0.9)
+        covered.append(((low < best) & (best < high))[:-1].mean())
+    assert np.mean(covered) > 0.8
 
 
 @pytest.mark.parametrize("optimal", [True, False])
@@ -213,6 +246,7 @@ def test_the_policy_speaks_the_environments_spaces(space, observe, actions, tmp_
     assert actions.contains(action) and action.flat[0] == 2
 
 
+@pytest.mark.filterwarnings("ignore:Q is 0")
 @pytest.mark.parametrize("name", ["MiniGrid-Empty-5x5-v0", "MiniGrid-LavaGapS7-v0"])
 def test_minigrids_partial_view_is_refused(name):
     """The second grid is as large as the view."""

@@ -78,6 +78,7 @@ def test_rewards_without_end_need_a_discount(counter):
         crl.explore(counter(discount=1.0), steps=100)
 
 
+@pytest.mark.filterwarnings("ignore:Q is 0")
 def test_an_unseen_observation_has_no_values():
     with pytest.raises(crl.QueryError, match="never came up"):
         crl.explore(envs.gridworld(), steps=1).values([4, 0])

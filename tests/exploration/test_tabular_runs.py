@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import dijkstra
 import causal_rl as crl
 from causal_rl import envs
 from causal_rl.exploration.loop import Transition
-from causal_rl.exploration.tabular import runs, uncertainty
+from causal_rl.exploration.tabular import runs
+from causal_rl.exploration.tabular.chains import Chain
 from causal_rl.exploration.tabular.replayed import pac_samples
 from causal_rl.exploration.tabular.routes import Router
 from causal_rl.exploration.tabular.runs import Run
@@ -75,12 +76,14 @@ def test_a_route_ends_at_the_cheapest_owed_state(seed):
     assert costs[router.nearest(1)] == pytest.approx(costs[[10, 20, 30]].min())
 
 
-def test_a_large_scattered_chain_is_summed_to_two_digits():
-    generator, size = np.random.default_rng(0), 1500
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize(("size", "tolerance"), [(50, 1e-9), (1500, 0.01)])
+def test_a_small_chain_is_solved_and_a_large_scattered_one_is_summed_to_two_digits(size, tolerance, backwards):
+    generator = np.random.default_rng(0)
     places = np.arange(size).repeat(3), generator.integers(size, size=3 * size)
     chain, gains = sparse.csr_array((np.full(3 * size, 0.32), places), (size, size)), generator.random((size, 2))
-    exact = np.linalg.solve(np.eye(size) - chain.toarray(), gains)
-    np.testing.assert_allclose(uncertainty._accumulated(chain, gains), exact, rtol=0.01)
+    exact = np.linalg.solve(np.eye(size) - (chain.T if backwards else chain).toarray(), gains)
+    np.testing.assert_allclose(Chain(chain).total(gains, backwards), exact, rtol=tolerance)
 
 
 def fresh(name, **settings):

@@ -15,6 +15,7 @@ class Task(NamedTuple):
     """``states`` and ``edges`` are the room that tables must have.
 
     ``agent`` makes a user's policy into a function that gives the number of its action on the latest observation.
+    ``restless`` is the port's flag, by which a learner asks to leave an episode.
     """
 
     states: int
@@ -23,6 +24,7 @@ class Task(NamedTuple):
     discount: float
     seed: int
     agent: Callable[[Any], Callable[[], int]]
+    restless: np.ndarray
 
 
 class Estimate(NamedTuple):

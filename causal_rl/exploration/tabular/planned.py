@@ -11,7 +11,7 @@ from causal_rl.exploration.tabular.fits import LARGEST_DISCOUNT, Fit
 from causal_rl.exploration.tabular.learners import Estimate, Strategy, Task
 from causal_rl.exploration.tabular.planning import PLAN, Planner
 from causal_rl.exploration.tabular.routes import Router
-from causal_rl.exploration.tabular.uncertainty import Members
+from causal_rl.exploration.tabular.uncertainty import Members, one_step_variance
 from causal_rl.scm.domains import as_count
 
 Uncertainty = Literal["ensemble", "count", "least_tried"]
@@ -44,7 +44,7 @@ class Planning(Strategy):
         weights, bonuses = np.zeros((2, task.states, task.actions))
         prospects, greedy = np.zeros(task.states), np.zeros(task.states, np.int64)
         rounds = self.uncertainty == "least_tried"
-        return Planner(router, weights, bonuses, prospects, greedy, plan, self.power, self.reach, rounds)
+        return Planner(router, weights, bonuses, prospects, greedy, plan, task.restless, self.power, self.reach, rounds)
 
     def edges(self, explorer: Planner) -> int:
         return int(explorer.router.model.used[0])
@@ -66,7 +66,7 @@ class Planning(Strategy):
     def _weigh(self, explorer: Planner, fit: Fit, generator: np.random.Generator) -> None:
         """The largest new weight is 1, whatever the scale of the rewards."""
         states, plan = fit.shape[0], explorer.plan[0]
-        fresh = Members.drawn(fit, MEMBERS, generator).weights(generator).reshape(fit.shape)
+        fresh = Members.drawn(fit, one_step_variance(fit), MEMBERS, generator).weights(generator).reshape(fit.shape)
         weights = explorer.weights[:states]
         weights[:] = fresh / fresh.max() + MEMORY * weights * plan["weighed"]
         explorer.bonuses[:states] = weights / np.maximum(fit.visits, 1).reshape(fit.shape) ** self.power

@@ -12,6 +12,9 @@ PLAN = np.dtype([(name, np.int64) for name in ("action", "idle", "cursor", "back
 BACKUPS = 24
 """How many states have their prospects backed up at each step, once no pair is owed a try."""
 
+STRANDED = 1000
+"""The planner asks for a fresh episode where that has this many times the prospects of going on."""
+
 
 class Planner(NamedTuple):
     """A pair's bonus is its weight over its visits to the ``power``. ``prospects`` is the targeting policy's value.
@@ -27,6 +30,7 @@ class Planner(NamedTuple):
     prospects: np.ndarray
     greedy: np.ndarray
     plan: np.ndarray
+    restless: np.ndarray
     power: float
     reach: float
     rounds: bool
@@ -49,6 +53,7 @@ class Planner(NamedTuple):
             return False
         self.sweep()
         plan["action"] = self.back_up(state)
+        self.restless[0] = self.prospects[START] > STRANDED * self.prospects[state]
         return self.bonuses[state, plan["action"]] >= (1 - self.reach) * self.prospects[state]
 
     def steer(self, state: int) -> int:

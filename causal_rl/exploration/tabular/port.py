@@ -22,6 +22,9 @@ SLOTS = np.dtype(
 SHORTEST_CUT, CUT_PER_STATE = 1000, 10
 """With no time limit, an episode is cut after this many steps, so that no trap holds the learner for ever."""
 
+SHORT_LIMIT = 200
+"""Under a time limit of at most this, a trap costs little, and episodes run their course."""
+
 
 def call_python(address: int) -> None:
     """Call the function whose ``id`` this is."""
@@ -37,7 +40,8 @@ class Port(NamedTuple):
     """``states[code]`` numbers the environment's own codes, and ``codes[state]`` undoes that.
 
     A state is ``live`` once the learner has stood in it with the episode not terminated. With no ``time_limit``,
-    ``successors`` holds where each pair last led.
+    ``successors`` holds where each pair last led. The learner sets ``restless[0]`` to ask for a fresh episode, which it
+    gets after this step, unless the time limit is short.
     """
 
     slots: np.ndarray
@@ -46,6 +50,7 @@ class Port(NamedTuple):
     live: np.ndarray
     visits: np.ndarray
     successors: np.ndarray
+    restless: np.ndarray
     python: int
     kernel: int = 0
     time_limit: int = NO_LIMIT
@@ -65,7 +70,8 @@ class Port(NamedTuple):
         slots["elapsed"] += 1
         slots["steps"] += 1
         late = self.overdue(before, action) if self.time_limit == NO_LIMIT else slots["elapsed"] >= self.time_limit
-        return state, slots["reward"], slots["terminated"] != 0, slots["truncated"] != 0 or late, None
+        leaving, self.restless[0] = self.restless[0] and self.time_limit > SHORT_LIMIT, False
+        return state, slots["reward"], slots["terminated"] != 0, slots["truncated"] != 0 or late or leaving, None
 
     def overdue(self, before: int, action: int) -> bool:
         """Whether to cut an episode that has no time limit, after this step.

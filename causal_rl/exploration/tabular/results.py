@@ -1,5 +1,6 @@
 """What tabular exploration learned, and its stored form."""
 
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -61,6 +62,12 @@ class Exploration:
         cls, run: Run, strategy: str, history: list[list[float]], truth: Reference | None, interrupted: bool = False
     ) -> "Exploration":
         (q, best, evidence), keys = run.estimate(), run.keys()
+        if not (interrupted or q.any()):
+            warnings.warn(
+                f"Q is 0 everywhere, after {run.steps:,} steps. If this task pays anything, the way to it was not "
+                "found. Explore for more steps, or with a longer time limit.",
+                stacklevel=3,
+            )
         errors = truth.errors(run, q) if truth else np.zeros(0)
         arrays = keys, run.live().copy(), q, run.visits().copy(), best, np.array(history, float), errors
         return cls(
@@ -196,6 +203,7 @@ class Exploration:
     def __repr__(self) -> str:
         steps, episodes, states, tried, untried, error = self._seen["history"][-1]
         parts = [self.strategy, f"{steps:,.0f} steps in {episodes:,.0f} episodes", f"{states:,.0f} states"]
-        parts += [f"{tried:,.0f} pairs tried and {untried:,.0f} untried"]
+        fewest = self._seen["visits"][self._seen["visits"] > 0].min(initial=int(steps))
+        parts += [f"{tried:,.0f} pairs tried {fewest:,.0f} or more times and {untried:,.0f} untried"]
         parts += [f"error {error:.2g}"] * (not np.isnan(error)) + ["interrupted"] * self.interrupted
         return f"Exploration({', '.join(parts)})"

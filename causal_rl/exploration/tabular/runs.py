@@ -8,8 +8,9 @@ import gymnasium
 import numpy as np
 
 from causal_rl.bridges.environment import CausalEnv
+from causal_rl.bridges.time_limits import own_time_limit
 from causal_rl.exploration import loop
-from causal_rl.exploration.observations import layout_of, own_time_limit
+from causal_rl.exploration.observations import layout_of
 from causal_rl.exploration.tabular.hosts import EnvironmentHost, ModelHost
 from causal_rl.exploration.tabular.learners import Estimate, Strategy, Task, carry_over
 from causal_rl.exploration.tabular.model_kernel import kernel_for
@@ -48,7 +49,7 @@ class Run:
             self._host = ModelHost(env.model, self.layout, seed, function)
         actions = math.prod(self.layout.action_shape)
         self._spare = max(SPARE_VALUES // actions, 16)
-        self._task = Task(2 * self._spare, actions, 2 * self._spare, discount, seed, stepped.agent)
+        self._task = Task(2 * self._spare, actions, 2 * self._spare, discount, seed, stepped.agent, np.zeros(1, bool))
         self._schedule = strategy.schedule(discount)
         self.port, self.explorer = self._port(), strategy.explorer(self._task)
         self._episode, self._review = loop.Episode(0, over=True), FIRST_REVIEW
@@ -106,8 +107,8 @@ class Run:
         host, room = self._host, self._task.states
         states, codes = np.zeros(host.table_size(room), np.int32), np.zeros(room, np.int64)
         live, visits = np.zeros(room, bool), np.zeros((room, self._task.actions), np.int64)
-        successors = np.zeros(visits.shape, np.int32)
-        return Port(host.slots, states, codes, live, visits, successors, id(host), host.kernel, self._limit)
+        successors, restless = np.zeros(visits.shape, np.int32), self._task.restless
+        return Port(host.slots, states, codes, live, visits, successors, restless, id(host), host.kernel, self._limit)
 
     def _make_room(self) -> None:
         room, used = self._task, (self.task.states, self.strategy.edges(self.explorer))

@@ -6,11 +6,13 @@ solve. The same solve backwards says how much each pair adds to the members' lar
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
-from causal_rl.exploration.tabular.fits import LARGEST_DISCOUNT, Fit
+from causal_rl.exploration.tabular.chains import Chain
+from causal_rl.exploration.tabular.fits import Fit
 
 PRIOR_TRIES = 3
 """How many tries the variance pooled over pairs is worth, beside a pair's own."""
@@ -19,7 +21,6 @@ UNSEEN = 0.1
 """The sd put down to outcomes that a pair has not had yet, after one try, as a share of the range of returns."""
 
 SHARED_BLAME = 0.05
-MOST_FACTORED, WIDEST_BAND = 1000, 16
 
 
 def one_step_variance(fit: Fit) -> np.ndarray:
@@ -37,55 +38,50 @@ def one_step_variance(fit: Fit) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Members:
-    """``errors`` is ``[pair, member]``: how far each member's Q-value is from the fit's."""
+    """``nudges`` is ``[pair, member]``. The fit's discount must be below 1."""
 
     variance: np.ndarray
-    errors: np.ndarray
+    nudges: np.ndarray
     moves: csr_array
     policy: csr_array
 
     @classmethod
-    def drawn(cls, fit: Fit, members: int, generator: np.random.Generator) -> "Members":
-        """The policy mixes the members' own best actions, so that near ties all count."""
-        (states, actions), variance = fit.shape, one_step_variance(fit)
+    def drawn(cls, fit: Fit, variance: np.ndarray, members: int, generator: np.random.Generator) -> "Members":
+        """``variance`` is that of one try. The policy mixes the members' best actions, so that near ties all count."""
+        states, actions = fit.shape
         nudges = generator.standard_normal((len(variance), members))
         nudges *= np.sqrt(variance / np.maximum(fit.visits, 1))[:, None]
-        guesses = np.where(fit.tried[..., None], fit.q[..., None] + nudges.reshape(states, actions, -1), -np.inf)
+        guesses = np.where(fit.tried, fit.q, -np.inf)[..., None] + nudges.reshape(states, actions, -1)
         chosen = guesses.argmax(axis=1) + actions * np.arange(states)[:, None]
         places = np.arange(states).repeat(members), chosen.ravel()
         policy = csr_array((np.full(chosen.size, 1 / members), places), (states, len(variance)))
-        moves = min(fit.discount, LARGEST_DISCOUNT) * fit.tables.transitions
-        return cls(variance, nudges + moves @ _accumulated(policy @ moves, policy @ nudges), moves, policy)
+        return cls(variance, nudges, fit.discount * fit.tables.transitions, policy)
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """``[pair, member]``: how far each member's Q-value is from the fit's."""
+        return self.carried(self.nudges)
+
+    def carried(self, nudges: np.ndarray) -> np.ndarray:
+        """What these changes to the pairs' one-step returns do to their Q-values."""
+        changes = self.moves @ self._chain.total(self.policy @ nudges)
+        changes += nudges
+        return changes
 
     def weights(self, generator: np.random.Generator) -> np.ndarray:
         """Over a pair's visits squared, this is what one more try takes off the members' largest squared errors.
 
         Each member spreads one unit of stress over its Q-values, by the fourth power of their errors.
         """
-        stress = np.square(self.errors / np.abs(self.errors).max(axis=0)) ** 2
-        stress = np.mean(stress / stress.sum(axis=0), axis=1)
-        probes = np.sqrt(stress)[:, None] * generator.choice([-1.0, 1.0], self.errors.shape)
-        reached = _accumulated((self.policy @ self.moves).T.tocsr(), self.moves.T @ probes)
-        blame = np.mean(np.square(probes + self.policy.T @ reached), axis=1)
+        stress = np.square(self.errors)
+        stress /= stress.max(axis=0)
+        stress *= stress
+        probes = generator.choice([-1.0, 1.0], stress.shape)
+        probes *= np.sqrt(stress @ (1 / stress.sum(axis=0)))[:, None]
+        probes += self.policy.T @ self._chain.total(self.moves.T @ probes, backwards=True)
+        blame = np.einsum("pm,pm->p", probes, probes) / stress.shape[1] ** 2
         return (blame + SHARED_BLAME * blame.mean()) * self.variance
 
-
-def _accumulated(chain: csr_array, gains: np.ndarray) -> np.ndarray:
-    """The sum over t of chainᵗ gains. A large chain that would have dense factors is summed, to about two digits."""
-    from scipy.sparse.linalg import splu
-
-    if chain.shape[0] <= MOST_FACTORED or _bandwidth(chain) ** 2 <= WIDEST_BAND * chain.shape[0]:
-        return splu((eye_array(chain.shape[0]) - chain).tocsc()).solve(gains)
-    total, term, terms = gains.copy(), gains, 1
-    while terms * np.vdot(term, term) ** 0.5 > 0.01 * np.vdot(total, total) ** 0.5:
-        term, terms = chain @ term, terms + 1
-        total += term
-    return total
-
-
-def _bandwidth(chain: csr_array) -> int:
-    """How far apart a move's ends can be in a good order of the states. On a map it is about √states."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    places, moves = np.argsort(reverse_cuthill_mckee(chain)), chain.tocoo()
-    return int(np.abs(places[moves.row] - places[moves.col]).max(initial=0))
+    @cached_property
+    def _chain(self) -> Chain:
+        return Chain(self.policy @ self.moves)
