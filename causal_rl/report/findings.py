@@ -47,8 +47,8 @@ class Measurement:
 
     @property
     def need(self) -> str:
-        bounds = (("above", self.above), ("below", self.below))
-        return " and ".join(f"{word} {bound:.2g}" for word, bound in bounds if math.isfinite(bound))
+        above, below = (f"{float(f'{bound:.2g}'):g}" for bound in (self.above, self.below))
+        return f"below {below}" if above == "-inf" else f"above {above}" if below == "inf" else f"{above} to {below}"
 
 
 def measured(label: str, by_seed: pd.Series, *, geometric: bool = False, **need: float) -> Measurement:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -72,10 +73,11 @@ def _starts(results: pd.DataFrame) -> Measurements:
     yield measured("With a leaked action and a limit of 100 steps", gain("mountain-car-leak, 100 steps"))
 
 
-def _grid_errors(methods: dict[str, str], results: pd.DataFrame, **need: float) -> Measurements:
+def _on_the_grid(measure: str, methods: dict[str, str], results: pd.DataFrame, **need: Any) -> Measurements:
+    title = {"error": "Causal error", "optimal": "Share of cells with an optimal action"}[measure]
     for method, label in methods.items():
-        errors = by_seed(results, "error", kind="episodes", method=method, episodes=max)
-        yield measured(f"Causal error of {label}", errors, **need)
+        found = by_seed(results, measure, kind="episodes", method=method, episodes=max)
+        yield measured(f"{title}, {label}", found, **need)
 
 
 def _encounters(results: pd.DataFrame) -> Measurements:
@@ -172,21 +174,28 @@ PAPER = (
     Claim("Figure 3", "Targeting finds the right mask from more starts.", "mountain-car", _starts),
     Claim(
         "Figure 4",
-        "On two goals, ε-greedy stays wrong on much of the grid.",
+        "On two goals, ε-greedy is wrong on much of the grid after 200 episodes.",
         "two-goals",
-        partial(_grid_errors, {"epsilon_greedy": "a random start", "optimistic": "an optimistic start"}, above=0.001),
+        partial(
+            _on_the_grid,
+            "optimal",
+            {"epsilon_greedy": "from random values", "optimistic": "from optimistic ones"},
+            below=0.9,
+        ),
     ),
     Claim(
         "Figure 4",
         "Target-then-execute learns the whole grid.",
         "two-goals",
-        partial(_grid_errors, {"targeting": "our default", "algorithm_1": "Algorithm 1 as listed"}, below=0.001),
+        partial(
+            _on_the_grid, "error", {"targeting": "our default", "algorithm_1": "Algorithm 1 as listed"}, below=0.001
+        ),
     ),
     Claim(
         "Figure 4",
         "No other strategy does.",
         "two-goals",
-        partial(_grid_errors, {"count_planning": "planning with counts"}, above=0.001),
+        partial(_on_the_grid, "error", {"count_planning": "planning with counts"}, above=0.001),
         "The paper did not try counts.",
     ),
     Claim(
