@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from causal_rl.errors import QueryError
 from causal_rl.exploration.encoders import EncoderName
-from causal_rl.exploration.levels.sampler import PLR, TARGET_THEN_EXECUTE, LevelSampler, Mixture, Strategy
+from causal_rl.exploration.levels.sampler import PUBLISHED_PLR, PUBLISHED_TARGETING, LevelSampler, Mixture, Strategy
 from causal_rl.exploration.ppo import PPO, PUBLISHED, Settings
 from causal_rl.scm.domains import as_count
 from causal_rl.studies.study import Config, Row
@@ -45,8 +45,8 @@ class ReplayConfig(Config):
     encoder: EncoderName = "impala"
     device: str = "cpu"
     ppo: Settings = PUBLISHED
-    plr: Mixture = PLR
-    targeting: Mixture = TARGET_THEN_EXECUTE
+    plr: Mixture = PUBLISHED_PLR
+    targeting: Mixture = PUBLISHED_TARGETING
     sweep: Literal["exploration", "staleness", "temperature"] | None = None
     values: tuple[float, ...] = ()
 

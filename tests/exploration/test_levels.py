@@ -1,5 +1,6 @@
 import json
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -19,7 +20,8 @@ def with_state(sampler, **changes):
 
 
 def test_the_mixture_of_ranks_and_staleness():
-    sampler = with_state(LevelSampler([7, 8, 9], "plr"), scores=[0.9, 0.5, 0.1], drawn_at=[4, 3, 1])
+    sampler = LevelSampler([7, 8, 9], "plr", temperature=0.1, staleness=0.1)
+    with_state(sampler, scores=[0.9, 0.5, 0.1], drawn_at=[4, 3, 1])
     assert sampler.probabilities() == pytest.approx([0.8991, 0.0259, 0.0750], abs=5e-5)
 
 
@@ -53,7 +55,7 @@ def test_draws_follow_the_probabilities_as_scores_change(strategy):
 
 
 @pytest.mark.parametrize("temperature", [0.001, 0.5])
-def test_a_sampler_that_keeps_its_leaders_draws_as_one_that_finds_them_afresh(temperature):
+def test_a_sampler_that_keeps_its_order_draws_as_one_that_sorts_afresh(temperature):
     kept, random = (
         LevelSampler(range(300), "plr", temperature=temperature, staleness=0, seed=0),
         np.random.default_rng(0),
@@ -68,6 +70,35 @@ def test_a_sampler_that_keeps_its_leaders_draws_as_one_that_finds_them_afresh(te
         assert temperature > 0.1 or {state["scores"][level] for level in drawn} == {max(state["scores"])}
         for level in drawn + random.integers(300, size=10).tolist():
             kept.update(level, random.integers(100))
+
+
+@pytest.mark.parametrize("temperature", [0.2, 1, 1 + 1e-12, 3, 1e9])
+@pytest.mark.parametrize("size", [2, 7])
+def test_ranks_are_drawn_by_a_power_law(temperature, size):
+    sampler = LevelSampler(range(size), "plr", temperature=temperature, staleness=0, seed=0)
+    with_state(sampler, scores=list(range(0, -size, -1)), drawn_at=list(range(1, size + 1)))
+    weights, counts = np.arange(1, size + 1) ** (-1 / temperature), np.bincount(sampler.sample_many(200_000))
+    assert stats.chisquare(counts, weights / weights.sum() * counts.sum()).pvalue > 0.001
+
+
+def test_draws_made_ahead_and_rollouts_merged_at_once_change_nothing():
+    """The second sampler starts afresh from its state before every draw, so it keeps no order and no block."""
+    kept, afresh = (LevelSampler(range(0, 120, 3), staleness=0.5, seed=0) for _ in range(2))
+    random = np.random.default_rng(0)
+    for _ in range(12):
+        drawn = [level for count in random.integers(9, size=8) for level in kept.sample_many(count)]
+        assert drawn == [with_state(afresh).sample() for _ in drawn]
+        scores, disagreements = random.integers(9, size=(2, 1, len(drawn)))
+        for sampler in (kept, afresh):
+            sampler.update_rollout([drawn], scores, scores >= 0, disagreements)
+    assert kept.state_dict() == afresh.state_dict()
+
+
+def test_by_default_no_level_takes_over():
+    for strategy in STRATEGIES:
+        scores = list(range(200))
+        sampler = with_state(LevelSampler(scores, strategy), scores=scores, disagreements=scores, drawn_at=[200] * 200)
+        assert sampler.probabilities().max() < 0.02
 
 
 def test_every_level_is_drawn_once_before_any_is_replayed():
@@ -116,6 +147,15 @@ def test_a_restored_sampler_goes_on_as_the_first_would(strategy, before):
     assert list(play(first, 200)) == list(play(second, 200))
 
 
+def test_a_state_of_the_first_version_loads():
+    state = json.loads((Path(__file__).parents[1] / "fixtures" / "level-sampler-1.json").read_text())
+    sampler = LevelSampler([7, 8, 9], temperature=1, staleness=0, exploration=0.5)
+    sampler.load_state_dict(state)
+    assert state["version"] == 1 and sampler.probabilities() == pytest.approx(np.array([4, 3, 4]) / 11)
+    sampler.update_rollout([[8]], [[1.0]], [[True]])
+    assert sampler.state_dict()["scores"] == [3, 4, 1]  # The state held a step of that episode, with advantage 7.
+
+
 @pytest.mark.parametrize(
     ("act", "message"),
     [
@@ -137,6 +177,12 @@ def test_a_restored_sampler_goes_on_as_the_first_would(strategy, before):
         (lambda: LevelSampler([1, 2]).update_rollout([[1], [2]], [[0], [0]], [[0], [1]]), "within an episode"),
         (lambda: LevelSampler([1]).load_state_dict(LevelSampler([2]).state_dict()), "other `levels`"),
         (lambda: LevelSampler([1]).load_state_dict({}), "lacks `levels`"),
+        (lambda: with_state(LevelSampler([1]), version=2), "Upgrade"),
+        (lambda: with_state(LevelSampler([1]), first_pass=[5]), "damaged"),
+        (lambda: with_state(LevelSampler([1]), scores=[1, 2]), "damaged"),
+        (lambda: LevelSampler([1]).update_rollout([[2]], [[0]], [[True]]), "Level 2 is not a training level"),
+        (lambda: LevelSampler([1]).update_rollout([["maze"]], [[0]], [[True]]), "whole numbers"),
+        (lambda: LevelSampler([1]).sample_many(-1), "count must be"),
     ],
 )
 def test_bad_input_is_refused(act, message):

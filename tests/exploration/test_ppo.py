@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
+from scipy import stats
 from stable_baselines3.common.buffers import RolloutBuffer
 
 from causal_rl.envs.level_family import LevelFamily
@@ -14,6 +15,8 @@ from causal_rl.errors import CausalRLError, FileError, NotConverged, QueryError
 from causal_rl.exploration.encoders import make_encoder
 from causal_rl.exploration.levels import LevelReplay, LevelSampler
 from causal_rl.exploration.ppo import PPO, Settings, learner, updates
+from causal_rl.exploration.ppo.network import draw_actions
+from causal_rl.exploration.ppo.optimiser import ClippedAdam
 from causal_rl.exploration.ppo.returns import ReturnScale, advantages
 from causal_rl.exploration.ppo.rollouts import Player
 
@@ -104,6 +107,26 @@ def test_the_loss_on_literal_numbers():
     assert terms.tolist() == pytest.approx([-(1.2 * 3 + 0.5), (1 + 2 * 4 + 1) / 2, 2 * np.log(2)])
 
 
+def test_the_optimiser_matches_torchs_adam_after_clipping():
+    start = torch.randn(4, 3, 2, 2, generator=torch.Generator().manual_seed(0)).to(memory_format=torch.channels_last)
+    ours, theirs = ([start.clone().requires_grad_(), torch.ones(2, requires_grad=True)] for _ in range(2))
+    clipped, plain = ClippedAdam(ours, SMALL), torch.optim.Adam(theirs, SMALL.learning_rate, eps=SMALL.adam_epsilon)
+    for scale in (1, 0.001, 30):
+        for first, second in (ours, theirs):
+            (scale * (first.sin().sum() + second.square().sum())).backward()
+        clipped.step()
+        torch.nn.utils.clip_grad_norm_(theirs, SMALL.gradient_norm)
+        plain.step()
+        plain.zero_grad()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_actions_follow_the_policy():
+    chances = np.array([0.5, 0.2, 0.05, 0.25], np.float32)
+    counts = np.bincount(draw_actions(np.log(np.tile(chances, (20_000, 1))), np.random.default_rng(0)))
+    assert stats.chisquare(counts, [10_000, 4000, 1000, 5000]).pvalue > 0.001
+
+
 def test_chunks_do_not_change_the_update(monkeypatch):
     whole = weights(make().train(1))
     monkeypatch.setattr(updates, "CHUNK_BYTES", 0)
@@ -127,7 +150,8 @@ def test_a_resumed_run_is_the_same_run(tmp_path, space):
 
 def test_a_checkpoint_of_the_first_version_resumes(tmp_path):
     shutil.copytree(FIXTURE, tmp_path / "run")
-    ppo = make(Signs(16), replace(SMALL, value_heads=2), seed=None).train(0, checkpoints=tmp_path / "run")
+    sampler = LevelSampler(range(10), temperature=0.08, staleness=0.05, exploration=0.05)
+    ppo = PPO(Signs(16), sampler, replace(SMALL, value_heads=2)).train(0, checkpoints=tmp_path / "run")
     assert ppo.steps == 1536 and ppo.evaluate(Signs(), [14, 19], seed=0).tolist() == [6, 6]
     assert ppo.train(1537).history[-1]["entropy"] < 0.2
 

@@ -1,89 +1,89 @@
-"""The two laws that level replay mixes. Neither looks at every level on every draw.
-
-Levels are known here by their place, from 0.
-"""
-
-from bisect import bisect_left, bisect_right
-from random import Random
-from typing import Any
+"""The mixture of laws that picks a level. Levels are known here by their place, from 0."""
 
 import numpy as np
 
-_SPARE_RANKS = 32
-"""How much further down than a draw needs the leaders are sought, so that later draws need no search."""
+from causal_rl.engine.noise import stream
+from causal_rl.exploration.levels.draws import DRAWS, draw_places, take_back
+from causal_rl.exploration.levels.ranking import Ranking
+
+_STEEPEST = 1000.0
+"""At this power, the second rank already has no chance."""
+_BLOCKS, _LONGEST_BLOCK = 4, 128
+_UNSORTED = np.empty(0, np.int32)
 
 
-class Ranking:
-    """P(level) ∝ rank^(−1 / temperature), where the highest score has rank 1. Levels that tie share their ranks.
+class Laws:
+    """``shares`` are those of draws by score, by disagreement, by staleness, and uniformly.
 
-    Only the leaders are ever sorted: the levels that score at least a bar, which moves when they are too few or many.
+    A rank has weight rank^(−1 / temperature), and a level's staleness is the number of draws since its last. Unless
+    all draws are uniform, ``first_pass`` comes before them.
+
+    A call costs more than its draws. So those between two updates are made ahead, in a few blocks, and any that are
+    left over are taken back. That changes no draw.
     """
 
-    def __init__(self, size: int, temperature: float) -> None:
-        self.scores = np.zeros(size)
-        weights = np.arange(1.0, size + 1) ** (-1 / temperature)
-        self._by_rank = weights / weights.sum()
-        self._cumulative = np.unique(self._by_rank.cumsum()).tolist()
-        self._bar, self._leaders = np.inf, np.empty(0, np.int64)
-        self._keys = np.empty(0)
-        """Minus the leaders' scores while they are in order, and otherwise empty."""
-        self._at_rank: dict[int, np.ndarray] = {}
+    def __init__(self, size: int, temperature: float, shares: tuple[float, float, float, float], seed: int) -> None:
+        self.by_score, self.by_disagreement = Ranking(size), Ranking(size)
+        self._shares, self._bounds = shares, tuple((np.cumsum(shares)[:3] / np.cumsum(shares)[3]).tolist())
+        self._power = min(1 / temperature, _STEEPEST)
+        key = stream(f"levels {seed}")
+        self.load([key], np.random.default_rng(key).permutation(size), np.zeros(size, np.int64))
 
-    def assign(self, places: np.ndarray, scores: Any) -> None:
-        """No place may be listed twice."""
-        outsiders = places[self.scores[places] < self._bar]
-        self.scores[places] = scores
-        contenders = np.concatenate([self._leaders, outsiders])
-        self._leaders = contenders[self.scores[contenders] >= self._bar]
-        self._keys, self._at_rank = self._keys[:0], {}
+    def load(self, entropy: list[int], first_pass: np.ndarray, drawn_at: np.ndarray) -> None:
+        self.entropy, self.first_pass, self._drawn_at = entropy, first_pass, drawn_at
+        self._opening = first_pass if any(self._shares[:3]) else first_pass[:0]
+        self._clock = np.array([stream(str(entropy)) >> 2, drawn_at.max(), -1], np.int64)
+        self._ahead = self._before = first_pass[:0]
+        self._block, self._updated_at = 0, self.draws
 
-    def draw(self, random: Random) -> int:
-        rank = bisect_left(self._cumulative, random.random() * self._cumulative[-1])
-        if rank not in self._at_rank:
-            if rank >= len(self._keys):
-                self._sort(rank)
-            key = self._keys[rank]
-            self._at_rank[rank] = self._leaders[bisect_left(self._keys, key) : bisect_right(self._keys, key)]
-        tied = self._at_rank[rank]
-        return tied.item(random.randrange(len(tied)))
+    @property
+    def draws(self) -> int:
+        return self._clock.item(DRAWS) - len(self._ahead)
 
-    def probabilities(self) -> np.ndarray:
-        _, tie, sizes = np.unique(-self.scores, return_inverse=True, return_counts=True)
-        return (np.add.reduceat(self._by_rank, sizes.cumsum() - sizes) / sizes)[tie]
+    @property
+    def drawn_at(self) -> np.ndarray:
+        """The number, from 1, of each level's latest draw, or 0."""
+        self._take_back()
+        return self._drawn_at
 
-    def _sort(self, rank: int) -> None:
-        wanted = min(4 * rank + _SPARE_RANKS, len(self.scores))
-        if not rank < len(self._leaders) <= 4 * wanted:
-            self._bar = np.partition(self.scores, -wanted)[-wanted]
-            self._leaders = np.flatnonzero(self.scores >= self._bar)
-        self._leaders = self._leaders[np.lexsort((self._leaders, -self.scores[self._leaders]))]
-        self._keys = -self.scores[self._leaders]
+    def draw(self, count: int) -> np.ndarray:
+        if count > len(self._ahead):
+            self._draw_ahead(max(count, self._block))
+        places, self._ahead = self._ahead[:count], self._ahead[count:]
+        return places
 
-
-class Staleness:
-    """P(level) ∝ the number of draws since it was last drawn."""
-
-    def __init__(self, drawn_at: np.ndarray) -> None:
-        """``drawn_at`` holds the number, from 1, of each level's latest draw, or 0."""
-        self.drawn_at, self.draws = drawn_at, int(drawn_at.max())
-        self._stalest: int | None = None
-
-    def mark(self, place: int) -> None:
-        self.draws += 1
-        self.drawn_at[place] = self.draws
-        if place == self._stalest:
-            self._stalest = None
-
-    def draw(self, random: Random) -> int:
-        """By rejection, against the stalest level."""
-        if self._stalest is None:
-            self._stalest = int(self.drawn_at.argmin())
-        most = self.draws - self.drawn_at.item(self._stalest)
-        while True:
-            place = random.randrange(len(self.drawn_at))
-            if random.random() * most <= self.draws - self.drawn_at.item(place):
-                return place
+    def assign(self, places: np.ndarray, scores: np.ndarray, disagreements: np.ndarray) -> None:
+        """``places`` must rise."""
+        self._take_back()
+        self._block, self._updated_at = min((self.draws - self._updated_at) // _BLOCKS, _LONGEST_BLOCK), self.draws
+        self.by_score.assign(places, scores)
+        self.by_disagreement.assign(places, disagreements)
 
     def probabilities(self) -> np.ndarray:
-        ages = self.draws - self.drawn_at
-        return ages / ages.sum() if ages.any() else np.ones(1)
+        size, ages = len(self.drawn_at), self.draws - self.drawn_at
+        if self.draws < len(self._opening):
+            return (self.drawn_at == 0) / (size - self.draws)
+        uniform, weights = np.full(size, 1 / size), np.arange(1.0, size + 1) ** -self._power
+        ranked = [ranking.probabilities(weights / weights.sum()) for ranking in (self.by_score, self.by_disagreement)]
+        return np.dot(self._shares, [*ranked, ages / ages.sum() if ages.any() else uniform, uniform])
+
+    def _draw_ahead(self, count: int) -> None:
+        self._take_back()
+        replays, score, disagreement = self.draws + count > len(self._opening), self.by_score, self.by_disagreement
+        self._ahead, self._before = draw_places(
+            count,
+            self._clock,
+            self._drawn_at,
+            self._opening,
+            self._bounds,
+            self._power,
+            score.order if replays and self._shares[0] else _UNSORTED,
+            score.scores,
+            disagreement.order if replays and self._shares[1] else _UNSORTED,
+            disagreement.scores,
+        )
+
+    def _take_back(self) -> None:
+        if len(self._ahead):
+            take_back(self._ahead, self._before[-len(self._ahead) :], self._clock, self._drawn_at)
+            self._ahead = self._ahead[:0]

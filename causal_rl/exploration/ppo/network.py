@@ -30,9 +30,12 @@ class ActorCritic(nn.Module):
         with torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext():
             features = self.encoder(observations).float()
         # With rows last, a CPU takes many at a time. Along a few actions, the softmax is twenty times slower.
-        logits, values = (
-            torch.addmm(head.bias[:, None], head.weight, features.T) for head in (self.policy, self.values)
+        weight, bias = (
+            torch.cat([self.policy.weight, self.values.weight]),
+            torch.cat([self.policy.bias, self.values.bias]),
         )
+        outputs = torch.addmm(bias[:, None], weight, features.T)
+        logits, values = outputs.split_with_sizes([self.policy.out_features, self.values.out_features])
         return logits.log_softmax(dim=0).T, values.T
 
     @torch.inference_mode()
@@ -43,5 +46,6 @@ class ActorCritic(nn.Module):
 
 
 def draw_actions(log_probabilities: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """One for each row, by the Gumbel-max trick."""
-    return (log_probabilities + random.gumbel(size=log_probabilities.shape)).argmax(axis=1)
+    """One for each row, by inverting its cumulative probabilities."""
+    cumulative = np.exp(log_probabilities.T).cumsum(axis=0)
+    return (cumulative[:-1] <= random.random(len(log_probabilities)) * cumulative[-1]).sum(axis=0)

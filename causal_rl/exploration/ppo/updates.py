@@ -31,9 +31,10 @@ class Batch(NamedTuple):
 
 def loss_terms(log_probabilities: torch.Tensor, values: torch.Tensor, batch: Batch, clip: float) -> torch.Tensor:
     """Summed over rows: −min(ratio × A, clipped ratio × A), the heads' mean squared error, and the entropy."""
-    ratio = (log_probabilities.gather(1, batch.actions[:, None])[:, 0] - batch.log_probabilities).exp()
+    ratio = (log_probabilities.T.gather(0, batch.actions[None]).squeeze(0) - batch.log_probabilities).exp()
     surrogate = torch.minimum(ratio * batch.advantages, ratio.clamp(1 - clip, 1 + clip) * batch.advantages)
-    error = batch.weights * (values - batch.returns[:, None]).square()
+    misses = values - batch.returns[:, None]
+    error = misses * misses * batch.weights
     entropy = -(log_probabilities.exp() * log_probabilities).sum()
     return torch.stack([-surrogate.sum(), error.sum() / values.shape[1], entropy])
 
