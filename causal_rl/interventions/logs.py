@@ -109,10 +109,10 @@ class Log:
 
 def _add(evidence: Evidence, moment: Moment, condition: Condition) -> None:
     """A state and the next_x before it are one value, which a log may well hold twice."""
-    if not any(
-        other.name == condition.name and other.holds(np.array(float(condition.value))) for other in evidence.at(moment)
-    ):
-        evidence.add(moment, condition)
+    for other in evidence.at(moment):
+        if other.name == condition.name and other.holds(np.array(float(condition.value))):
+            return
+    evidence.add(moment, condition)
 
 
 def _numbers(episode: Any) -> tuple[list[Any], np.ndarray]:

@@ -118,22 +118,18 @@ class World:
             self.arrival(step), self.step(step)
 
     def _program(self, kind: str, step: int) -> Program:
-        dynamics = self.dynamics
-        scopes: dict[str, list[Mapping[str, Any]]] = {
-            "start": [dynamics.initial],
-            "arrival": [dynamics.state],
-            "step": [dynamics.step, self.model.action_domains],
-        }
-        scope = scopes["arrival"] + scopes["step"] if kind == "whole" else scopes[kind]
         active = tuple(
-            item.variable
-            for item in self.overrides
-            if step in item.do.steps and any(item.name in part for part in scope)
+            item.variable for item in self.overrides if step in item.do.steps and self._is_part_of(kind, item.name)
         )
         key = (kind, self.agent, self._memories, active)
         if key not in self._programs:
             self._programs[key] = self.model.memo.recall(key, self._build, kind, {item.name: item for item in active})
         return self._programs[key]
+
+    def _is_part_of(self, kind: str, name: str) -> bool:
+        if name in self.dynamics.state:
+            return kind != "step"
+        return kind == "start" if name in self.dynamics.initial else kind in ("step", "whole")
 
     def _build(self, kind: str, forced: Mapping[str, Variable]) -> Program:
         dynamics, actions = self.dynamics, self.model.action_domains

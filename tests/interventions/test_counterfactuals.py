@@ -234,3 +234,16 @@ def test_rollouts_under_rare_evidence(counter):
     assert (episodes["x"][12::13] == 9).all()
     assert np.abs(episodes["up"].reshape(-1, 13)[:, :12].mean(axis=0) - 0.75).max() < 4.5 * (0.1875 / 2000) ** 0.5
     assert episodes.returns == pytest.approx(episodes["x"].reshape(-1, 13) @ 0.5 ** np.arange(13))
+
+
+@pytest.mark.parametrize("limit", ["FEW_STATES", "FEW_MOVES", "MOST_KEPT"])
+def test_carrying_only_the_states_held_changes_no_answer(monkeypatch, limit):
+    def answers():
+        grid = crl.envs.gridworld(3, slip=0.3, step_reward=-0.1)
+        policy = crl.solve(grid)
+        logs = [crl.rollout(grid, policy, seed=seed).to_frame()[["row", "terminated"]] for seed in range(3)]
+        return [crl.counterfactual(grid, policy, log, do={"move": 0}).value.mean for log in logs]
+
+    expected = answers()
+    monkeypatch.setattr(f"causal_rl.engine.exact.reachable.{limit}", int(limit == "MOST_KEPT"))
+    assert answers() == pytest.approx(expected, abs=1e-12)

@@ -76,17 +76,14 @@ def filtered(
     for stage in stages if last > start.moment else ():
         chain = chain_from(stage.program, flow.codes, stage.length, budget, evidence.at(stage.moment), tracked=True)
         yield stage, flow, chain
-        flow.spread_over(chain)
-        moves = chain.transitions
-        assert moves.gains is not None and moves.exit_gains is not None
-        onward, gains = chain.transposed
+        moves, crossing = chain.transitions, chain.crossing_from(flow.codes) if stage.length == 1 else None
+        if not crossing:
+            flow.spread_over(chain)
+        flow.codes, onward, gains, exits, exit_gains = crossing or chain.crossing
         for step in range(stage.step, stage.step + stage.length):
             weight, ended = discount**step, 0.0
             if stage.moment == last:  # An episode that ends at the last evidence has reached it, and counts.
-                ended, flow.total = (
-                    flow.mass @ moves.exits,
-                    flow.gain @ moves.exits + weight * flow.mass @ moves.exit_gains,
-                )
+                ended, flow.total = flow.mass @ exits, flow.gain @ exits + weight * flow.mass @ exit_gains
             flow.mass, flow.gain = onward @ flow.mass, onward @ flow.gain + weight * (gains @ flow.mass)
             flow.account(moves, weight)
             _normalise(flow, flow.mass.sum() + ended, moves.cut, evidence, (step, stage.program.scored))
@@ -126,7 +123,7 @@ def exact_value(
             flow.scale += weight * np.abs(values).max()
             break
         flow.spread_over(chain)
-        moves, onward = chain.transitions, chain.transposed[0]
+        moves, onward = chain.transitions, chain.crossing.onward
         for step in range(stage.step, stage.step + stage.length):
             weight = discount**step
             total, flow.mass = total + weight * (flow.mass @ moves.rewards), onward @ flow.mass

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,10 +13,23 @@ from causal_rl.engine.matrices import reached
 from causal_rl.errors import MechanismError, NotEnumerable
 from causal_rl.progress import progress
 from causal_rl.scm.evidence import Condition
+from causal_rl.scm.outcomes import spread
 from causal_rl.scm.programs import Program
 
 CASES_PER_LEVEL = 4000
 """What one more level of the search costs however few its states, in cases."""
+
+FEW_STATES, FEW_MOVES, MOST_KEPT = 16, 256, 128
+
+
+class Crossing(NamedTuple):
+    """One step of `Transitions`, as matrices that carry a law forward to one over ``codes``."""
+
+    codes: np.ndarray
+    onward: Any
+    gains: Any
+    exits: np.ndarray
+    exit_gains: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,21 +40,44 @@ class Chain:
     transitions: Transitions
     fringe: np.ndarray
     solved: dict[tuple[float, int | None], Any] = field(default_factory=dict)
+    _near: dict[bytes, Crossing] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
-        return self.transitions.nbytes
+        return self.transitions.nbytes + sum(2 * item.onward.nbytes for item in list(self._near.values()))
 
     @cached_property
-    def transposed(self) -> list[Any]:
-        """``onward`` and ``gains``, as they carry a law forward."""
-        return [None if matrix is None else matrix.T for matrix in (self.transitions.onward, self.transitions.gains)]
+    def crossing(self) -> Crossing:
+        """From every state."""
+        moves = self.transitions
+        gains = None if moves.gains is None else moves.gains.T
+        return Crossing(self.codes, moves.onward.T, gains, moves.exits, moves.exit_gains)
+
+    def crossing_from(self, codes: np.ndarray) -> Crossing | None:
+        """From these states alone, if they and their moves are few, as when a log pins down most of the state."""
+        if len(codes) > FEW_STATES:
+            return None
+        if known := self._near.get(key := codes.tobytes()):
+            return known
+        moves, rows = self.transitions, self.places(codes)
+        assert moves.gains is not None and moves.exit_gains is not None
+        sources, entries = spread(moves.onward.indptr, rows)
+        if len(entries) > FEW_MOVES:
+            return None
+        following, targets = np.unique(moves.onward.indices[entries], return_inverse=True)
+        dense = np.zeros((2, len(following), len(codes)))
+        for block, matrix in zip(dense, (moves.onward, moves.gains), strict=True):
+            np.add.at(block, (targets, sources), matrix.data[entries])
+        found = Crossing(self.codes[following], dense[0], dense[1], moves.exits[rows], moves.exit_gains[rows])
+        if len(self._near) == MOST_KEPT:
+            self._near.clear()
+        return self._near.setdefault(key, found)
 
     def places(self, codes: np.ndarray) -> np.ndarray:
         return self.codes.searchsorted(codes)
 
     def holds(self, codes: np.ndarray) -> bool:
-        return np.array_equal(self.codes.take(self.places(codes), mode="clip"), codes)
+        return bool((self.codes.take(self.places(codes), mode="clip") == codes).all())
 
     def reachable_from(self, seeds: np.ndarray) -> "Chain":
         size, onward = len(self.codes), self.transitions.onward

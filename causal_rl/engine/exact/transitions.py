@@ -52,6 +52,7 @@ class Transitions:
     """A row for each state and free action. ``onward`` goes to next states, and ``exits`` is the chance of ending.
 
     Where rewards are tracked, ``gains`` and ``exit_gains`` are those probabilities, each weighted by its reward.
+    ``gains`` stores the same entries as ``onward``, zeros and all.
     Where the actions are free, ``final`` says in which next state the episode ends.
     """
 
