@@ -1,4 +1,4 @@
-"""Every error that the library raises on purpose. A message names the thing, the cause and the way out."""
+"""The library's errors, all under `CausalRLError`. A message names the thing, the cause and the way out."""
 
 import difflib
 from collections.abc import Iterable, Mapping

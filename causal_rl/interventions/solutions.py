@@ -10,7 +10,7 @@ import numpy as np
 from causal_rl.engine.exact.control import optimal_control
 from causal_rl.engine.exact.transitions import MOST_CASES, Budget
 from causal_rl.engine.threads import thread_count
-from causal_rl.errors import MechanismError, NotConverged, NotEnumerable, QueryError, listing
+from causal_rl.errors import MechanismError, NotConverged, NotEnumerable, QueryError, listing, require_choice
 from causal_rl.interventions.episodes import unused
 from causal_rl.interventions.questions import Question
 from causal_rl.interventions.values import Value
@@ -127,8 +127,7 @@ def require_full_view(model: CausalMDP, full_state: bool, caller: str) -> None:
 
 
 def only_reachable(over: Over) -> bool:
-    if over not in ("domain", "reachable"):
-        raise QueryError(f'over must be "domain" or "reachable", not {over!r}.')
+    require_choice(over, "over", Over)
     return over == "reachable"
 
 

@@ -68,11 +68,7 @@ class TablePolicy:
         if set(seen) != set(self.levels) or len(values) > len(self.levels):
             raise ModelError(f"This policy reads {listing(self.levels)}. Pass a value for each.")
         ordered = ([as_step(step)] if self.timed else []) + [np.asarray(seen[name]).item() for name in self.levels]
-        try:
-            actions = {action: self._reader(table)(*ordered).item() for action, table in self.tables.items()}
-        except (LookupError, TypeError, ValueError, OverflowError) as error:
-            where = ", ".join(f"{name}={seen[name]}" for name in self.levels)
-            raise QueryError(f"The policy has no action for {where}: {error}.") from None
+        actions = {action: self._reader(table)(*ordered).item() for action, table in self.tables.items()}
         return actions if len(actions) > 1 else actions.popitem()[1]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -124,13 +120,13 @@ def table_reader(
 
     def place(value: Any, first: Any, last: Any, listed: tuple[Any, ...] | None) -> Any:
         if not (first <= value) & (value <= last) or (listed is None and value != int(value)):
-            raise IndexError(f"the policy's table covers {first}..{last}")
+            raise QueryError(f"the policy's table covers {first}..{last}, and has no action for {value}")
         return int(value) - first if listed is None else listed.index(value)
 
     def read(*values: Any) -> Any:
         index = tuple(place(value, *axis) for value, axis in zip(values, axes, strict=True))
         if solved is not None and not solved[index]:
-            raise LookupError("this could not come up in the problem that was solved; solve it under the same `do`")
+            raise QueryError("this could not come up in the problem that was solved; solve it under the same `do`")
         return table[index]
 
     return read

@@ -202,5 +202,11 @@ def test_a_bad_policy(shop, policy, message):
 
 @pytest.mark.parametrize("stock", [99, -1, 2.5, float("nan")])
 def test_a_solved_policy_names_the_input_that_it_does_not_cover(shop, stock):
-    with pytest.raises(crl.QueryError, match=rf"no action for stock={stock}, season=0: .* covers 0\.\.20"):
+    with pytest.raises(crl.QueryError, match=rf"covers 0\.\.20, and has no action for {stock}"):
         crl.solve(shop).policy(stock, 0)
+
+
+def test_a_function_that_calls_a_solved_policy_still_compiles(shop):
+    best = crl.solve(shop).policy
+    ask = {"method": "simulate", "episodes": 100, "horizon": 5}
+    assert crl.value(shop, lambda stock, season: best(stock, season), **ask) == crl.value(shop, best, **ask)
