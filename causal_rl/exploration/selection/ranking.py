@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from causal_rl.errors import QueryError, listing, suggestion
+from causal_rl.exploration.candidates import Watched, following, greedy_on
 from causal_rl.exploration.inputs import as_level, generator_from
 from causal_rl.exploration.observations import as_environment, layout_of
-from causal_rl.exploration.selection.candidates import Watched, following, greedy_on
 from causal_rl.exploration.selection.trials import Contest
 from causal_rl.exploration.tabular.runs import Run
 from causal_rl.interventions.episodes import unused

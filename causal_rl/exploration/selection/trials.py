@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from causal_rl.exploration.candidates import Candidate
 from causal_rl.exploration.loop import Schedule, Transition
-from causal_rl.exploration.selection.candidates import Candidate
 from causal_rl.exploration.tabular.chance import Chance
 from causal_rl.exploration.tabular.learned import LearnedModel
 from causal_rl.exploration.tabular.learners import Strategy, Task

@@ -1,22 +1,19 @@
 """What answers a port's requests in Python: any Gymnasium environment, or a model where its kernel cannot."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from causal_rl.bridges.agents import to_agent
 from causal_rl.engine.exact.codes import Codes
 from causal_rl.engine.noise import episode_keys, stream
 from causal_rl.engine.stepping import Stepper
 from causal_rl.errors import MechanismError, QueryError
+from causal_rl.exploration.candidates import Candidate, Watched, following
 from causal_rl.exploration.observations import Layout, is_full_grid
 from causal_rl.exploration.tabular.port import RESET, SLOTS
 from causal_rl.scm.model import CausalMDP
-from causal_rl.scm.policies import unwrap
 from causal_rl.scm.world import World
 
 
@@ -26,32 +23,29 @@ class EnvironmentHost:
     kernel = 0
 
     def __init__(self, env: gymnasium.Env, layout: Layout, seed: int, time_limit: int | None = None) -> None:
-        self.env, self.layout, self.slots = env, layout, np.zeros(1, SLOTS)
+        self.env, self.layout, self.slots = Watched(env, layout), layout, np.zeros(1, SLOTS)
         self._seed, self._time_limit = seed, time_limit or 0
         self._codes: dict[tuple[int, ...], int] = {}
-        self._observation: Any = None
-        self._elapsed, self._actions = 0, [layout.action(choice) for choice in layout.choices]
+        self._actions = [layout.action(choice) for choice in layout.choices]
         self._timed_success = getattr(env.unwrapped, "_reward", None) if is_full_grid(env) else None
         self._request, self._answer = self.slots["action"], self.slots[["reward", "code", "terminated", "truncated"]]
 
     def __call__(self) -> None:
         if (action := self._request[0]) == RESET:
             observation = self.env.reset(seed=None if self._codes else self._seed)[0]
-            reward, terminated, truncated, self._elapsed = 0.0, False, False, 0
+            reward, terminated, truncated = 0.0, False, False
         else:
             observation, gained, terminated, truncated, _ = self.env.step(self._actions[action])
-            reward, self._elapsed = float(gained), self._elapsed + 1
-            if not math.isfinite(reward):
+            if not math.isfinite(reward := float(gained)):
                 raise MechanismError(f"The environment paid {reward} on reaching {observation!r}. Make it finite.")
-            if truncated and not terminated and self._elapsed < self._time_limit:
+            if truncated and not terminated and self.env.elapsed < self._time_limit:
                 raise QueryError(
-                    f"The environment cut an episode after {self._elapsed:,} steps, short of time_limit="
+                    f"The environment cut an episode after {self.env.elapsed:,} steps, short of time_limit="
                     f"{self._time_limit:,}. Lift its own limit. To have both, wrap it in gymnasium.wrappers.TimeLimit."
                 )
             if terminated and self._timed_success and reward == self._timed_success():
                 reward = 1.0  # What MiniGrid pays falls with the step count, which the grid does not show.
-        self._observation = observation
-        key = self.layout.key(observation, self._elapsed)
+        key = self.layout.key(observation, self.env.elapsed)
         if (code := self._codes.get(key)) is None:
             self._require_within(key, observation)
             code = self._codes[key] = len(self._codes)
@@ -64,24 +58,8 @@ class EnvironmentHost:
     def keys(self, codes: np.ndarray) -> np.ndarray:
         return np.array(list(self._codes), np.int64, ndmin=2)[codes]
 
-    def agent(self, policy: Any) -> Callable[[], int]:
-        """On a model, ``policy`` is any kind without memory. Elsewhere it is a function or a table."""
-        policy, numbers = unwrap(policy), {tuple(choice): at for at, choice in enumerate(self.layout.choices.tolist())}
-        if self.layout.named:
-            model = self.env.unwrapped.model  # type: ignore[attr-defined]
-            if (acting := World(model, policy).agent) and acting.memory.state:
-                raise QueryError("The executor has memory, so its value is no table over states. Pass one without.")
-            policy = to_agent(model, policy, seed=self._seed)
-        elif not callable(policy):
-            policy = partial(_look_up, np.asarray(policy), self.layout)
-
-        def act() -> int:
-            action = policy(self._observation)
-            if (number := numbers.get(tuple(np.ravel(action).tolist()))) is None:
-                raise QueryError(f"The executor chose {action!r}, which is not in {self.env.action_space}. Correct it.")
-            return number
-
-        return act
+    def agent(self, policy: Any) -> Candidate:
+        return following(policy, "executor", self.env, self._seed)
 
     def _require_within(self, key: tuple[int, ...], observation: object) -> None:
         axes = self.layout.levels.values()
@@ -90,12 +68,6 @@ class EnvironmentHost:
                 f"The environment gave the observation {observation!r}, which is outside its "
                 f"{self.env.observation_space}. Correct its observation_space."
             )
-
-
-def _look_up(table: np.ndarray, layout: Layout, observation: Any) -> Any:
-    if not layout.levels or table.shape[: len(layout.shape)] != layout.shape:
-        raise QueryError(f"The executor must be a function, or a table of actions with the shape {layout.shape}.")
-    return table[np.unravel_index(layout.places(np.array(layout.key(observation))), layout.shape)]
 
 
 class ModelHost:

@@ -1,6 +1,6 @@
 """Q-learning with replay, on an ensemble and a targeting table. Algorithm 1 and most baselines are settings of it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -8,11 +8,15 @@ from causal_rl.exploration.loop import Transition
 from causal_rl.exploration.tabular.chance import Chance
 from causal_rl.exploration.tabular.learned import START
 
-NO_BONUS, SPREAD, DISPERSION, COUNT = range(4)
+Bonus = Literal["none", "sd", "dispersion", "count"]
 """What rewards the targeting table: the members' sd, their variance over their mean, or 1 / √visits."""
 
-AT_ONCE, LOW_VALUE, HIGH_BONUS, NEVER = range(4)
+Switch = Literal["at_once", "value", "bonus", "never"]
 """When targeting hands over to a member."""
+
+# Compiled code knows a choice by its place.
+SPREAD, COUNT = map(get_args(Bonus).index, ("sd", "count"))
+AT_ONCE, LOW_VALUE, HIGH_BONUS = map(get_args(Switch).index, ("at_once", "value", "bonus"))
 
 MEMORY = np.dtype([(name, np.uint32) for name in ("state", "action", "following")] + [("reward", float)], align=True)
 PAIR = np.dtype([(name, np.int64) for name in ("visits", "following", "varies")] + [("reward", float), ("rate", float)])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -11,11 +11,9 @@ from causal_rl.exploration.tabular.chance import Chance
 from causal_rl.exploration.tabular.delayed import ATTEMPT, CLOCK, DelayedQ
 from causal_rl.exploration.tabular.learned import START
 from causal_rl.exploration.tabular.learners import Estimate, Strategy, Task
-from causal_rl.exploration.tabular.model_free import MEMORY, PAIR, Ensemble
+from causal_rl.exploration.tabular.model_free import MEMORY, PAIR, Bonus, Ensemble, Switch
 from causal_rl.scm.domains import as_count
 
-Bonus = Literal["none", "sd", "dispersion", "count"]
-Switch = Literal["at_once", "value", "bonus", "never"]
 MOST_MEMBERS = 100
 RING = 2**18
 """How many of the latest transitions a replay buffer holds."""

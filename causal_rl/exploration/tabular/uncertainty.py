@@ -21,6 +21,7 @@ UNSEEN = 0.1
 """The sd put down to outcomes that a pair has not had yet, after one try, as a share of the range of returns."""
 
 SHARED_BLAME = 0.05
+NUMBERS_AT_ONCE = 2**17
 
 
 def one_step_variance(fit: Fit) -> np.ndarray:
@@ -51,13 +52,15 @@ class Members:
         states, actions = fit.shape
         nudges = generator.standard_normal((len(variance), members))
         nudges *= np.sqrt(variance / np.maximum(fit.visits, 1))[:, None]
-        guesses = np.where(fit.tried, fit.q, -np.inf)[..., None] + nudges.reshape(states, actions, -1)
-        chosen = guesses.argmax(axis=1) + actions * np.arange(states)[:, None]
+        q, parts = np.where(fit.tried, fit.q, -np.inf)[..., None], nudges.size // NUMBERS_AT_ONCE + 1
+        blocks = zip(*(np.array_split(table, parts) for table in (q, nudges.reshape(states, actions, -1))), strict=True)
+        chosen = np.concatenate([np.add(*block).argmax(axis=1) for block in blocks])
+        chosen += actions * np.arange(states)[:, None]
         places = np.arange(states).repeat(members), chosen.ravel()
         policy = csr_array((np.full(chosen.size, 1 / members), places), (states, len(variance)))
         return cls(variance, nudges, fit.discount * fit.tables.transitions, policy)
 
-    @cached_property
+    @property
     def errors(self) -> np.ndarray:
         """``[pair, member]``: how far each member's Q-value is from the fit's."""
         return self.carried(self.nudges)
@@ -73,7 +76,8 @@ class Members:
 
         Each member spreads one unit of stress over its Q-values, by the fourth power of their errors.
         """
-        stress = np.square(self.errors)
+        stress = self.errors
+        stress *= stress
         stress /= stress.max(axis=0)
         stress *= stress
         probes = generator.choice([-1.0, 1.0], stress.shape)
