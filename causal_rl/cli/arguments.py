@@ -1,10 +1,9 @@
-"""Reads the command line's short forms for models, policies, interventions and evidence."""
+"""Finds the models, environments, policies and goals that the command line names."""
 
 import difflib
 import functools
 import inspect
 import math
-import operator
 import re
 import runpy
 import sys
@@ -17,20 +16,15 @@ import gymnasium
 
 import causal_rl as crl
 from causal_rl import envs
+from causal_rl.cli.clauses import read_clauses, read_number
 from causal_rl.errors import CausalRLError, ModelError, listing, suggestion
-from causal_rl.scm.timed import Always
-
-_CLAUSE = re.compile(
-    r"\s*(?P<name>[^=<>@]+?)\s*(?P<relation><=|>=|==?|<|>)\s*(?P<value>[^@]+?)\s*(@\s*(?P<at>.*?))?\s*"
-)
-_RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def load_model(source: str, params: Iterable[str] = ()) -> crl.CausalMDP:
     """A ready model's name, or ``file.py:name``. The name may be left out of a file that has one model."""
     if not isinstance(found := _made(source), crl.CausalMDP):
         raise ModelError(f"`{source}` is not a CausalMDP, or a function without arguments that returns one.")
-    return found.with_params({name: value for name, value, _ in _clauses(params, "--param", timed=False)})
+    return found.with_params({name: value for name, value, _ in read_clauses(params, "--param", timed=False)})
 
 
 def load_environment(source: str) -> crl.CausalMDP | gymnasium.Env | str:
@@ -68,7 +62,7 @@ def load_policy(text: str, source: str, model: crl.CausalMDP, optimal: Callable[
     if split := file_and_name(text):
         return named_in_file(*split)
     if "=" in text:
-        return {name: value for name, value, _ in _clauses([text], "--policy", timed=False)}
+        return {name: value for name, value, _ in read_clauses([text], "--policy", timed=False)}
     if (constant := read_number(text)) is not None:
         return constant
     beside = (
@@ -85,14 +79,6 @@ def load_policy(text: str, source: str, model: crl.CausalMDP, optimal: Callable[
     return optimal() if text == "optimal" else _uniformly_random(model)
 
 
-def interventions(texts: Iterable[str]) -> list[crl.Do]:
-    return [crl.Do({name: value}, at) for name, value, at in _clauses(texts, "--do")]
-
-
-def evidence(texts: Iterable[str]) -> list[crl.Given]:
-    return [crl.Given({name: value}, at) for name, value, at in _clauses(texts, "--given")]
-
-
 def goal(texts: Iterable[str], source: str) -> Any:
     """Values and comparisons, all of which must hold, or the name of a predicate."""
     texts = list(texts)
@@ -101,7 +87,7 @@ def goal(texts: Iterable[str], source: str) -> Any:
     if len(texts) == 1 and texts[0].isidentifier() and (split := file_and_name(source)):
         return named_in_file(split[0], texts[0])
     wanted: dict[str, Any] = {}
-    for name, value, _ in _clauses(texts, "--to", timed=False):
+    for name, value, _ in read_clauses(texts, "--to", timed=False):
         if name in wanted and not all(isinstance(item, crl.Mechanism) for item in (value, wanted[name])):
             raise ModelError(f"--to gives `{name}` a value and something more. Keep the value, or compare twice.")
         wanted[name] = _both(wanted[name], value) if name in wanted else value
@@ -157,42 +143,3 @@ def named_in_file(file: str, name: str) -> Any:
             f"{file} does not define `{name}`. {suggestion(name, [key for key in scope if key[0] != '_'])}"
         )
     return scope[name or models[0]]
-
-
-def _clauses(texts: Iterable[str], option: str, timed: bool = True) -> Iterable[tuple[str, Any, int | range | Always]]:
-    """``name=value`` or ``name=value@when``, with commas between several. Evidence may compare instead."""
-    for clause in (part for text in texts for part in text.split(",")):
-        match = _CLAUSE.fullmatch(clause)
-        compares = match and match["relation"] in _RELATIONS
-        value: Any = read_number(match["value"]) if match else None
-        if (
-            not match
-            or value is None
-            or (compares and option not in ("--given", "--to"))
-            or (match["at"] is not None and not timed)
-        ):
-            later = ", or name=number@step for a later step" if timed else ""
-            raise ModelError(f"{option} cannot read `{clause}`. Write name=number{later}.")
-        if compares:
-            value = _comparison(match["name"], _RELATIONS[match["relation"]], value)
-        yield match["name"], value, _timing("0" if match["at"] is None else match["at"], option)
-
-
-def _comparison(name: str, relation: Callable[[Any, Any], bool], bound: float) -> crl.Mechanism:
-    return crl.Mechanism(lambda value: relation(value, bound), [name])
-
-
-def _timing(text: str, option: str) -> int | range | Always:
-    if text.lower() == "always":
-        return crl.ALWAYS
-    if not (match := re.fullmatch(r"(\d+)(?::(\d+))?", text)):
-        raise ModelError(f"{option} cannot read the step `@{text}`. Write @3, @3:6 for steps 3 to 5, or @always.")
-    return range(int(match[1]), int(match[2])) if match[2] else int(match[1])
-
-
-def read_number(text: str) -> float | None:
-    text = {"true": "1", "false": "0"}.get(text.lower(), text)
-    try:
-        return int(text) if re.fullmatch(r"[+-]?\d+", text) else float(text)
-    except ValueError:
-        return None

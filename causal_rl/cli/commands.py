@@ -9,7 +9,8 @@ from cyclopts import App, Parameter
 
 import causal_rl as crl
 from causal_rl import envs
-from causal_rl.cli.arguments import goal, interventions, load_model
+from causal_rl.cli.arguments import goal, load_model
+from causal_rl.cli.clauses import interventions
 from causal_rl.cli.output import check_output, print_json, print_table, save, shown
 from causal_rl.cli.settings import USUAL, Setting
 from causal_rl.errors import QueryError
@@ -37,7 +38,7 @@ def demo(*, as_json: Json = False) -> None:
     values = {name: crl.value(shop, envs.restock, **case).mean for name, case in cases.items()}
     busy = {name: crl.distribution(shop, envs.restock, "season", **case)[1] for name, case in cases.items()}
     if as_json:
-        print(json.dumps({name: {"value": values[name], "busy_season": busy[name]} for name in cases}))
+        print_json(**{name: {"value": values[name], "busy_season": busy[name]} for name in cases})
         return
     print("A shop restocks every day. In the busy season it sells more, and starts with more on the shelf.\n")
     print(f"{'':<42}{'value':>9}{'change':>9}{'P(busy)':>9}")

@@ -1,6 +1,5 @@
 """The ``estimate`` subcommand."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,13 +8,13 @@ from cyclopts import Parameter
 from causal_rl.cli.commands import Json, app
 from causal_rl.cli.output import json_rows, print_json, print_table
 from causal_rl.cli.plans import graph_text, read_plan
-from causal_rl.errors import FileError, listing
-from causal_rl.files import MOST_BYTES, open_table
 from causal_rl.offline.estimation import estimates
-from causal_rl.offline.tables import checked_graph
+from causal_rl.offline.graphs import checked_graph
+from causal_rl.offline.reading import read_columns
+from causal_rl.offline.settings import MOST_UNSUPPORTED
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 
 @app.command(sort_key=6)
@@ -29,7 +28,7 @@ def estimate(
     versus: tuple[str, ...] = (),
     method: estimates.Method = "doubly_robust",
     confidence: float = 0.95,
-    most_unsupported: float = estimates.MOST_UNSUPPORTED,
+    most_unsupported: float = MOST_UNSUPPORTED,
     outcome_range: tuple[float, float] | None = None,
     refute: Annotated[bool, Parameter(negative=())] = False,
     seed: int = 0,
@@ -63,7 +62,7 @@ def estimate(
         For the models and the refuters (default 0).
     """
     causes = checked_graph(graph_text(graph))
-    table = _read(file, list(causes), outcome)
+    table = read_columns(file, list(causes), only=True, numeric=[outcome])
     result = estimates.estimate(
         table,
         graph=causes,
@@ -93,22 +92,3 @@ def estimate(
         if rows is not None and len(rows):
             print(f"\n{title}:")
             print_table(rows)
-
-
-def _read(file: Path, nodes: Collection[str], outcome: str) -> "pd.DataFrame":
-    """The nodes' columns, indexed by line. The others are left empty, so that a message can still suggest them."""
-    import pandas as pd
-
-    if file.stat().st_size > MOST_BYTES:
-        raise FileError(f"{file} is larger than {MOST_BYTES // 2**20} MiB. Load it in Python and call `estimate`.")
-    stored = open_table(file, nodes)
-    if not set(nodes) & set(stored.header):
-        raise FileError(f"{file} has no header that names any of {listing(nodes)}. Add one.")
-
-    def column(place: int, name: str) -> "pd.Series":
-        if name == outcome:
-            return pd.Series(stored.numbers(place, "An outcome has to be one."), name=name)
-        return stored.numbers_or_labels(place) if name in nodes else pd.Series(name=name)
-
-    table = pd.concat([column(place, name) for place, name in enumerate(stored.header)], axis=1)
-    return table if stored.lines is None else table.set_axis(pd.Index(stored.lines, name="line"))

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 import causal_rl as crl
-from causal_rl.cli.arguments import file_and_name, load_model, load_policy, named_in_file, read_number
+from causal_rl.cli.arguments import file_and_name, load_model, load_policy, named_in_file
+from causal_rl.cli.clauses import read_number
 from causal_rl.cli.commands import Json, app
 from causal_rl.cli.output import check_output, json_rows, print_json, print_table, save
 from causal_rl.cli.plans import graph_text, read_plan
 from causal_rl.errors import QueryError
 from causal_rl.offline.evaluation.bounds import bounds
-from causal_rl.offline.evaluation.reading import read_logs
-from causal_rl.offline.evaluation.values import MOST_UNSUPPORTED, value_from_logs
-from causal_rl.offline.tables import checked_graph
+from causal_rl.offline.evaluation.values import value_from_logs
+from causal_rl.offline.graphs import checked_graph
+from causal_rl.offline.reading import read_logs
+from causal_rl.offline.settings import MOST_UNSUPPORTED
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,8 +62,8 @@ def evaluate(
     actions
         The action's column, if it is not `action`. May be repeated.
     state
-        With no graph, a column that is known before the action. May be repeated. It is needed unless there is one
-        other column, or each has its `next_`.
+        With no graph, a column that is known before the action. May be repeated. It is needed unless each other
+        column has its `next_`.
     episode
         The column that labels episodes (default `episode`).
     step

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 import causal_rl as crl
 from causal_rl.cli.arguments import load_environment
 from causal_rl.cli.commands import Json, app
-from causal_rl.cli.output import print_json, print_table
+from causal_rl.cli.output import json_rows, print_json, print_table
 from causal_rl.errors import CausalRLError, QueryError
 from causal_rl.exploration.entry import discount_for
 from causal_rl.exploration.observations import as_environment, is_rich, layout_of
@@ -72,8 +72,8 @@ def explore(
         if tabular:
             result.plot_history().savefig(out / "history.png")
     if as_json:
-        last = result.history.tail(1).to_json(orient="records", double_precision=15)
-        print_json(**next(iter(json.loads(last)), {}) | {"steps": result.steps, "interrupted": result.interrupted})
+        last = json_rows(result.history.tail(1))
+        print_json(**next(iter(last), {}) | {"steps": result.steps, "interrupted": result.interrupted})
         return
     print(result)
     if tabular and len(untried := result.untried):

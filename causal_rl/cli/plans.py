@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from causal_rl.cli.arguments import file_and_name, named_in_file, read_number
+from causal_rl.cli.arguments import file_and_name, named_in_file
+from causal_rl.cli.clauses import read_number
 from causal_rl.errors import FileError, QueryError
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import Any
 from cyclopts import Parameter
 
 import causal_rl as crl
-from causal_rl.cli.arguments import evidence, interventions, load_policy
+from causal_rl.cli.arguments import load_policy
+from causal_rl.cli.clauses import evidence, interventions
 from causal_rl.errors import QueryError
 
 

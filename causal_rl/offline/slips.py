@@ -8,8 +8,8 @@ import numpy as np
 from causal_rl.engine.columns import Columns
 from causal_rl.errors import QueryError
 from causal_rl.offline.learning.records import BINS, binned, coded
-from causal_rl.offline.logs import Roles
 from causal_rl.offline.paths import ancestry
+from causal_rl.offline.roles import Roles
 
 ROWS_TESTED = 5000
 PLAINLY = 1e-7

@@ -111,7 +111,7 @@ def test_a_continuous_covariate_against_the_normal_law():
     seen, noise = generator.normal(size=(2, 8000))
     table = pd.DataFrame({"W": seen, "X": generator.integers(2, size=8000), "Y": np.sin(2 * seen) + noise})
     logs = table.rename(columns={"X": "action", "Y": "reward"}).assign(episode=table.index, step=0)
-    for found in (crl.bounds(table, strength=2, **ASKED), crl.bounds(logs, 1, strength=2, horizon=1)):
+    for found in (crl.bounds(table, strength=2, **ASKED), crl.bounds(logs, 1, state="W", strength=2, horizon=1)):
         assert [found.low, found.high] == pytest.approx([-0.2727, 0.2727], abs=0.06)
 
 

@@ -109,7 +109,7 @@ def test_an_open_path_is_named(table, changes, message):
         ({"method": "ipw"}, "method must be one of"),
         ({"confidence": 95}, "between 0 and 1"),
         ({"most_unsupported": 5}, "share from 0 to 1"),
-        ({"outcome_range": (0, 5)}, "holds the logged `Y`, 0 to 11"),
+        ({"outcome_range": (0, 5)}, "the logs run from 0 to 11"),
         ({"extrapolate": True}, "give an outcome_model"),
         ({"outcome_model": LinearRegression}, "must be a scikit-learn model"),
         ({"outcome_model": LogisticRegression()}, "`Y` is not 0 or 1"),

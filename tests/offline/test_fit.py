@@ -14,6 +14,7 @@ from sklearn.ensemble import RandomForestRegressor
 import causal_rl as crl
 from causal_rl.engine.simulation.lowering import lower
 from causal_rl.envs.inventory import restock
+from causal_rl.offline.learning import frequencies
 from causal_rl.offline.learning.lookups import row_finder
 from causal_rl.scm.world import World
 from tests.random_models import Trial
@@ -248,3 +249,14 @@ def test_row_order_does_not_matter_and_the_table_is_left_alone(shop, episodes, f
 def test_bad_input(shop, episodes, changes, options, message):
     with pytest.raises(crl.CausalRLError, match=message):
         crl.fit(episodes.to_frame().head(100).assign(**changes), shop, **options)
+
+
+def test_laws_of_any_width_are_counted_together_and_in_blocks(monkeypatch):
+    monkeypatch.setattr(frequencies, "MOST_CELLS", 200)
+    generator = np.random.default_rng(1000)
+    groups = generator.integers(4, size=2000)
+    samples = [(groups, generator.integers(1 + spread * groups)) for spread in (1, 30)]
+    for (groups, values), law in zip(samples, frequencies.frequencies(samples), strict=True):
+        expected = pd.Series(values).groupby(groups).value_counts(normalize=True).sort_index()
+        assert law.values.tolist() == expected.index.get_level_values(1).tolist()
+        assert law.probabilities == pytest.approx(expected.to_numpy())

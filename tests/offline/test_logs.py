@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import causal_rl as crl
-from causal_rl.offline.logs import read_roles, read_transitions
+from causal_rl.offline.logs import read_transitions
+from causal_rl.offline.roles import read_roles
 
 
 @pytest.fixture

@@ -101,6 +101,10 @@ def test_a_time_out_is_not_terminal_even_if_its_next_state_is_not_logged():
 
 
 def test_a_column_that_may_come_after_the_action_is_not_taken_for_state(shop_logs):
+    alone = shop_logs[["episode", "step", "order", "sold", "reward"]]
+    for call in (lambda logs, **settings: crl.value_from_logs(logs, 1, horizon=3, **settings), crl.discover_graph):
+        with pytest.raises(crl.QueryError, match=r"`sold`.*state="):
+            call(alone, actions="order")
     logs = shop_logs[["episode", "step", "stock", "order", "sold", "reward"]]
     with pytest.raises(crl.QueryError, match=r"`sold` came before the action or after.*state="):
         crl.value_from_logs(logs, 1, actions="order", horizon=3)
@@ -239,7 +243,7 @@ def test_continuous_states_where_an_action_was_never_taken():
     x = np.random.default_rng(1000).normal(size=2000)
     logs = pd.DataFrame({"episode": range(2000), "step": 0, "x": x, "action": x > 0, "reward": np.sin(x)})
     with pytest.raises(NotIdentifiable, match="action=1"):
-        crl.value_from_logs(logs, 1, horizon=1)
+        crl.value_from_logs(logs, 1, state="x", horizon=1)
 
 
 def test_icu_sepsis(data):

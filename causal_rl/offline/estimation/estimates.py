@@ -2,23 +2,14 @@
 
 import functools
 from collections.abc import Mapping
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
 
 from causal_rl.engine.noise import as_seed
 from causal_rl.errors import QueryError, require_choice
 from causal_rl.offline.estimation.results import Estimate, Overlap
-from causal_rl.offline.tables import (
-    as_table,
-    checked_columns,
-    checked_graph,
-    hidden_nodes,
-    numbers,
-    require_columns,
-    require_nodes,
-)
+from causal_rl.offline.graphs import checked_graph, hidden_nodes, require_nodes
+from causal_rl.offline.settings import MOST_UNSUPPORTED, Range, as_confidence, as_most_unsupported, as_range
+from causal_rl.offline.tables import as_table, checked_columns, numbers, require_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +17,6 @@ if TYPE_CHECKING:
 __all__ = ["Estimate", "Overlap", "estimate"]
 
 Method = Literal["doubly_robust", "g_formula", "inverse_weighting"]
-MOST_UNSUPPORTED = 0.05
 
 
 def estimate(
@@ -41,7 +31,7 @@ def estimate(
     treatment_model: Any = None,
     confidence: float = 0.95,
     most_unsupported: float = MOST_UNSUPPORTED,
-    outcome_range: tuple[float, float] | None = None,
+    outcome_range: Range | None = None,
     extrapolate: bool = False,
     seed: int | None = 0,
 ) -> Estimate:
@@ -61,7 +51,8 @@ def estimate(
     from causal_rl.offline.estimation.identification import identify
     from causal_rl.offline.estimation.rules import as_rules
 
-    _check_settings(method, outcome_model, treatment_model, confidence, most_unsupported, extrapolate)
+    _check_models(method, outcome_model, treatment_model, extrapolate)
+    confidence, most_unsupported = as_confidence(confidence), as_most_unsupported(most_unsupported)
     table, graph = as_table(table), checked_graph(graph)
     require_columns(table, [outcome])
     require_nodes(graph, [outcome])
@@ -75,7 +66,7 @@ def estimate(
     table[outcome] = numbers(table, outcome)
     if len(table) < 2:
         raise QueryError("The table has one row, which gives no interval. Log more.")
-    limits = _limits(table[outcome], outcome_range)
+    limits = as_range(outcome_range, "outcome_range", table[outcome].to_numpy())
     question = questions.Question(plans, outcome, method, outcome_model, treatment_model, as_seed(seed))
     table = question.shuffled(table)
     fits = question.fits(table, subsample=True)
@@ -106,14 +97,8 @@ def _refute(*arguments: Any) -> "pd.DataFrame":
     return refute(*arguments)
 
 
-def _check_settings(
-    method: Method, outcome_model: Any, treatment_model: Any, confidence: Any, most_unsupported: Any, extrapolate: bool
-) -> None:
+def _check_models(method: Method, outcome_model: Any, treatment_model: Any, extrapolate: bool) -> None:
     require_choice(method, "method", Method)
-    if not (isinstance(confidence, Real) and 0 < float(confidence) < 1):
-        raise QueryError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}.")
-    if not (isinstance(most_unsupported, Real) and 0 <= float(most_unsupported) <= 1):
-        raise QueryError(f"most_unsupported must be a share from 0 to 1, not {most_unsupported!r}.")
     if method == "inverse_weighting" and outcome_model is not None:
         raise QueryError("Inverse weighting has no outcome model. Leave out outcome_model, or choose another method.")
     if extrapolate and outcome_model is None:
@@ -123,17 +108,3 @@ def _check_settings(
             from causal_rl.offline.estimation.learners import require_model
 
             require_model(model, name)
-
-
-def _limits(outcomes: "pd.Series", stated: Any) -> tuple[float, float]:
-    """The least and the most that the outcome can be."""
-    least, most = float(outcomes.min()), float(outcomes.max())
-    if stated is None:
-        return least, most
-    pair = np.shape(stated) == (2,) and all(isinstance(end, Real) for end in stated)
-    if not (pair and -np.inf < stated[0] <= least and most <= stated[1] < np.inf):
-        raise QueryError(
-            f"outcome_range must be a finite (low, high) that holds the logged `{outcomes.name}`, "
-            f"{least:g} to {most:g}, not {stated!r}."
-        )
-    return float(stated[0]), float(stated[1])

@@ -10,7 +10,8 @@ import pandas as pd
 
 from causal_rl.errors import MechanismError, ModelError, QueryError
 from causal_rl.offline.estimation.columns import cell_codes, first_rows
-from causal_rl.offline.tables import nearest, require_columns, require_nodes
+from causal_rl.offline.graphs import require_nodes
+from causal_rl.offline.tables import nearest, require_columns
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.pickling import HoldsFunctions
 

@@ -6,12 +6,12 @@ from typing import Any
 from causal_rl.engine.noise import as_seed
 from causal_rl.errors import QueryError, listing
 from causal_rl.offline.evaluation.episodewise import Episodewise
-from causal_rl.offline.evaluation.objectives import Range
 from causal_rl.offline.evaluation.questions import LoggedQuestion, Names, ask
 from causal_rl.offline.evaluation.sensitivity import Analysis, Bounds, as_strength
 from causal_rl.offline.evaluation.sides import Method, normal_reach
 from causal_rl.offline.evaluation.tabular import Tabular
 from causal_rl.offline.evaluation.tilted import TiltedFit
+from causal_rl.offline.settings import Range
 
 __all__ = ["Bounds", "bounds"]
 

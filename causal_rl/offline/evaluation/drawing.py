@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from causal_rl.offline.evaluation.objectives import Range
+from causal_rl.offline.settings import Range
 from causal_rl.plots import ACCENT, INK, Figure
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from causal_rl.engine.columns import take
 from causal_rl.offline.evaluation.coding import Coded
-from causal_rl.offline.logs import OUTCOMES, Roles
 from causal_rl.offline.paths import ancestry, open_path, path_text
+from causal_rl.offline.roles import OUTCOMES, Roles
 from causal_rl.scm.outcomes import distinct_rows
 
 SURPRISE = 1e-4

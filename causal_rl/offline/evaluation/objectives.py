@@ -6,11 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from causal_rl.errors import NeverEnds, NotIdentifiable, QueryError
+from causal_rl.errors import NeverEnds, NotIdentifiable
 from causal_rl.offline.logs import Transitions
-from causal_rl.scm.domains import as_number
+from causal_rl.offline.settings import Range, as_range
 
-Range = tuple[float, float]
 ANYTHING = (-math.inf, math.inf)
 ROUNDING = 1e-6
 Standing = Literal["sure", "logged", "unknown"]
@@ -118,20 +117,6 @@ class Objective:
 
     def _discounted(self, steps: float) -> float:
         return steps if self.discount == 1 else (1 - self.discount**steps) / (1 - self.discount)
-
-
-def as_range(stated: Any, name: str, logged: np.ndarray) -> Range:
-    """The ``stated`` range, which must hold the ``logged`` values, or else their own."""
-    least, most = float(logged.min(initial=math.inf)), float(logged.max(initial=-math.inf))
-    if stated is None:
-        return least, most
-    ends = [as_number(end) for end in stated] if isinstance(stated, tuple | list | np.ndarray) else []
-    low, high = ends if len(ends) == 2 else (None, None)
-    if low is None or high is None or not -math.inf < low <= high < math.inf:
-        raise QueryError(f"{name} must be two finite numbers, the lower first, not {stated!r}.")
-    if least < low or high < most:
-        raise QueryError(f"{name} is {low:g} to {high:g}, and the logs run from {least:g} to {most:g}. Widen it.")
-    return float(low), float(high)
 
 
 def _returns_to_go(logs: Transitions, rewards: np.ndarray) -> np.ndarray:

@@ -15,17 +15,9 @@ from causal_rl.offline.evaluation.choices import Chooser
 from causal_rl.offline.evaluation.coding import Coded
 from causal_rl.offline.evaluation.identification import Adjustment, find_adjustment
 from causal_rl.offline.evaluation.objectives import Objective
-from causal_rl.offline.logs import (
-    OUTCOMES,
-    Roles,
-    Transitions,
-    as_logs,
-    as_names,
-    index_columns,
-    read_roles,
-    read_transitions,
-)
+from causal_rl.offline.logs import Transitions, as_logs, index_columns, read_transitions
 from causal_rl.offline.paths import ancestry
+from causal_rl.offline.roles import OUTCOMES, Roles, as_names, read_roles
 from causal_rl.offline.slips import refuse_forgotten_state
 from causal_rl.offline.tables import numbers, require_columns
 from causal_rl.scm.domains import as_count, as_discount, as_number
@@ -150,7 +142,7 @@ def _open_graph(table: "pd.DataFrame", state: Names, actions: tuple[str, ...], i
         known = {*index, *actions, *OUTCOMES, "truncated", "done"}
         state = [name for name in map(str, table.columns) if name not in known and not name.startswith("next_")]
         require_columns(table, [name[5:] for name in map(str, table.columns) if name.startswith("next_")])
-        if len(state) > 1 and (unsure := [name for name in state if f"next_{name}" not in table]):
+        if unsure := [name for name in state if f"next_{name}" not in table]:
             raise QueryError(
                 f"The logs do not say whether {listing(unsure)} came before the action or after it. "
                 "Pass graph=, or list what came before with state=."

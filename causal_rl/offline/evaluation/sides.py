@@ -12,11 +12,9 @@ from typing import Protocol
 import numpy as np
 
 from causal_rl.engine.columns import Columns
-from causal_rl.errors import QueryError
 from causal_rl.offline.estimation.results import Overlap
 from causal_rl.offline.evaluation.coding import Coded
-from causal_rl.offline.evaluation.objectives import Range
-from causal_rl.scm.domains import as_number
+from causal_rl.offline.settings import Range, as_confidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +81,7 @@ class Method(Protocol):
 
 def normal_reach(confidence: object) -> float:
     """How many standard errors a two-sided interval reaches."""
-    level = as_number(confidence)
-    if level is None or not 0 < level < 1:
-        raise QueryError(f"confidence must lie between 0 and 1, as 0.95 does, and {confidence!r} does not.")
-    return NormalDist().inv_cdf((1 + level) / 2)
+    return NormalDist().inv_cdf((1 + as_confidence(confidence)) / 2)
 
 
 def tilt(groups: np.ndarray, shares: np.ndarray, values: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:

@@ -12,10 +12,12 @@ from causal_rl.offline.estimation.rules import Rule, as_rules
 from causal_rl.offline.evaluation.choices import Choices
 from causal_rl.offline.evaluation.coding import Coded
 from causal_rl.offline.evaluation.episodewise import Decision, Episodewise
-from causal_rl.offline.evaluation.objectives import Objective, as_range
+from causal_rl.offline.evaluation.objectives import Objective
 from causal_rl.offline.evaluation.sides import Side
+from causal_rl.offline.graphs import checked_graph, require_nodes
 from causal_rl.offline.paths import ancestry
-from causal_rl.offline.tables import as_table, checked_columns, checked_graph, numbers, require_columns, require_nodes
+from causal_rl.offline.settings import as_range
+from causal_rl.offline.tables import as_table, checked_columns, numbers, require_columns
 
 
 class Treatments(Episodewise):

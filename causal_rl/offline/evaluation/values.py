@@ -5,16 +5,15 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from causal_rl.errors import NotIdentifiable, QueryError, listing, require_choice
-from causal_rl.offline.estimation.estimates import MOST_UNSUPPORTED
 from causal_rl.offline.estimation.results import Estimate, Overlap
 from causal_rl.offline.evaluation.episodewise import Episodewise
 from causal_rl.offline.evaluation.fitted import Fitted
 from causal_rl.offline.evaluation.identification import earlier_driver
-from causal_rl.offline.evaluation.objectives import Objective, Range
+from causal_rl.offline.evaluation.objectives import Objective
 from causal_rl.offline.evaluation.questions import LoggedQuestion, Names, ask
 from causal_rl.offline.evaluation.sides import Method, normal_reach
 from causal_rl.offline.evaluation.tabular import Tabular
-from causal_rl.scm.domains import as_number
+from causal_rl.offline.settings import MOST_UNSUPPORTED, Range, as_most_unsupported
 from causal_rl.scm.timed import DoLike
 
 MethodName = Literal["auto", "tabular", "fitted"]
@@ -50,9 +49,7 @@ def value_from_logs(
     up more than ``most_unsupported`` of the policy's visits.
     """
     require_choice(method, "method", MethodName)
-    reach, limit = normal_reach(confidence), as_number(most_unsupported)
-    if limit is None or not 0 <= limit <= 1:
-        raise QueryError(f"most_unsupported must be a share from 0 to 1, not {most_unsupported!r}.")
+    reach, limit = normal_reach(confidence), as_most_unsupported(most_unsupported)
     question = ask(
         logs,
         policy,

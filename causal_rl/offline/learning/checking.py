@@ -8,11 +8,10 @@ import numpy as np
 
 from causal_rl.engine.columns import Columns, take
 from causal_rl.engine.noise import as_seed
-from causal_rl.errors import QueryError
 from causal_rl.offline.learning.families import read_layout
 from causal_rl.offline.learning.records import binned, coded, is_continuous
 from causal_rl.offline.learning.regression import Learner
-from causal_rl.scm.domains import as_number
+from causal_rl.offline.settings import as_confidence
 from causal_rl.scm.outcomes import distinct_rows
 
 if TYPE_CHECKING:
@@ -84,8 +83,7 @@ def check_graph(
     Given its parents, each variable must be independent of what comes before it in its step, and of the state, the
     actions and the reward of the step before. The second kind is what shows hidden state.
     """
-    if not 0 < (as_number(level) or 0) < 1:
-        raise QueryError(f"level must lie between 0 and 1, not {level!r}.")
+    level = as_confidence(level, "level")
     layout = read_layout(logs, graph, actions, intervened, episode, step)
     records, names = layout.records, list(layout.families)
     lagged = {f"previous {name}": name for name in (*layout.state, *layout.roles.actions, "reward")}

@@ -7,10 +7,10 @@ import numpy as np
 
 from causal_rl.errors import NotIdentifiable, NotLogged, listing
 from causal_rl.offline.learning.families import Family
-from causal_rl.offline.learning.laws import Sample, fit_law
+from causal_rl.offline.learning.laws import Sample, fit_laws
 from causal_rl.offline.learning.records import Records
 from causal_rl.offline.learning.regression import Learner
-from causal_rl.offline.logs import OUTCOMES
+from causal_rl.offline.roles import OUTCOMES
 from causal_rl.scm.mechanisms import Mechanism
 
 UNSEEN = "(unseen)"
@@ -28,29 +28,13 @@ def fit_entries(
     A variable that stands in for hidden causes is a copy of a helper, ``(x)``, which is what its district reads. A
     `do` on it then leaves the district as it was, as it leaves the hidden causes.
     """
-    replaced = OUTCOMES if halting else ()
-    copied = {*replaced, *(name for family in families for name in family.linked)}
+    copied = {*OUTCOMES * halting, *(name for family in families for name in family.linked)}
+    samples = [_sample(family, records, real, halting) for family in families]
     entries: dict[str, Any] = {}
-    for family in families:
+    for family, sample, fitted in zip(families, samples, fit_laws(samples, learner), strict=True):
         name = family.name
-        usable = records.rows([name, *family.linked], family.parents)
-        rows = slice(None) if usable.all() else np.flatnonzero(usable)
-        if not usable.any():
-            raise NotIdentifiable(f"No logged step shows what `{name}` does when left alone. Log some that do.")
-        sources = {_own(item) if item in (*family.linked, *replaced) else item: item for item in family.given}
-        excuses = [_own("terminated") if halting else "terminated"] * (name in records.cut_short)
         if family.entangled:
-            excuses.append(f"({name}: check)")
-            entries[excuses[-1]] = _left_alone(family)
-        sample = Sample(
-            name,
-            records.columns[name][rows],
-            {held: records.columns[item][rows] for held, item in sources.items()},
-            frozenset(held for held, item in {**sources, name: name}.items() if item in real),
-            tuple(excuses),
-            lenient=halting or not family.parents,
-        )
-        fitted = fit_law(sample, learner)
+            entries[_check(name)] = _left_alone(family)
         entries |= fitted.helpers | {_own(name) if name in copied else name: fitted.entry}
         if name in copied:
             entries[name] = Mechanism(lambda value: value, [_own(name)])
@@ -59,8 +43,29 @@ def fit_entries(
     return _halting(entries, [family.name for family in families], records.cut_short) if halting else entries
 
 
+def _sample(family: Family, records: Records, real: Collection[str], halting: bool) -> Sample:
+    name, usable = family.name, records.rows([family.name, *family.linked], family.parents)
+    if not usable.any():
+        raise NotIdentifiable(f"No logged step shows what `{name}` does when left alone. Log some that do.")
+    rows = slice(None) if usable.all() else np.flatnonzero(usable)
+    sources = {_own(item) if item in (*family.linked, *OUTCOMES * halting) else item: item for item in family.given}
+    ended = [_own("terminated") if halting else "terminated"] * (name in records.cut_short)
+    return Sample(
+        name,
+        records.columns[name][rows],
+        {held: records.columns[item][rows] for held, item in sources.items()},
+        frozenset(held for held, item in {**sources, name: name}.items() if item in real),
+        (*ended, *[_check(name)] * bool(family.entangled)),
+        lenient=halting or not family.parents,
+    )
+
+
 def _own(name: str) -> str:
     return f"({name})"
+
+
+def _check(name: str) -> str:
+    return f"({name}: check)"
 
 
 def _left_alone(family: Family) -> Mechanism:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from causal_rl.errors import ModelError, NotIdentifiable
 from causal_rl.offline.learning.records import Records, read_records
-from causal_rl.offline.logs import OUTCOMES, Roles, as_logs, index_columns, read_roles
+from causal_rl.offline.logs import as_logs, index_columns
 from causal_rl.offline.paths import ancestry, path_text
+from causal_rl.offline.roles import OUTCOMES, Roles, read_roles
 
 if TYPE_CHECKING:
     import networkx as nx

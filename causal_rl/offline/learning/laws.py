@@ -1,12 +1,14 @@
 """One variable's fitted law, as entries of a model: a table where its parents are discrete, or else a regression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from causal_rl.errors import NotLogged
+from causal_rl.offline.learning.frequencies import frequencies
 from causal_rl.offline.learning.lookups import row_finder
 from causal_rl.offline.learning.records import FEW_LEVELS
 from causal_rl.offline.learning.regression import Learner, Support
@@ -14,7 +16,6 @@ from causal_rl.scm.distributions import Categorical, Listed, Normal
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.outcomes import Outcomes, distinct_rows
 
-MOST_CELLS = 2**22
 KNOTS = 201
 ROUNDING = 1e-9
 REMEDY = (
@@ -44,6 +45,21 @@ class Sample:
     def problem(self) -> str:
         return f"`{self.name}` was never logged with such causes"
 
+    @property
+    def tabular(self) -> bool:
+        return not self.real.intersection(self.reads)
+
+    @cached_property
+    def settings(self) -> tuple[np.ndarray, np.ndarray]:
+        """A row with each setting of what it reads, and the setting of every row."""
+        return distinct_rows(list(self.reads.values()), len(self.values))
+
+    @cached_property
+    def fixed(self) -> bool:
+        """Whether each setting came with one value only."""
+        chosen, groups = self.settings
+        return np.array_equal(self.values[chosen][groups], self.values)
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -54,13 +70,16 @@ class Fitted:
     unseen: Any
 
 
-def fit_law(sample: Sample, learner: Learner) -> Fitted:
-    return _regressed(sample, learner) if sample.real.intersection(sample.reads) else _tabulated(sample)
+def fit_laws(samples: Sequence[Sample], learner: Learner) -> list[Fitted]:
+    counted = [item for item in samples if item.tabular and item.name not in item.real and not item.fixed]
+    laws = dict(zip(counted, frequencies([(item.settings[1], item.values) for item in counted]), strict=True))
+    return [_tabulated(item, laws.get(item)) if item.tabular else _regressed(item, learner) for item in samples]
 
 
-def _tabulated(sample: Sample) -> Fitted:
+def _tabulated(sample: Sample, law: Outcomes | None) -> Fitted:
+    """``law`` is that of a discrete variable which its parents do not fix."""
     values, size, reads = sample.values, len(sample.values), [*sample.reads, *sample.excuses]
-    chosen, groups = distinct_rows(list(sample.reads.values()), size)
+    chosen, groups = sample.settings
     settings = [column[chosen] for column in sample.reads.values()]
     find = row_finder(sample.name, settings) if settings else lambda: 0
     count, lenient, problem = len(settings), sample.lenient, sample.problem
@@ -75,10 +94,10 @@ def _tabulated(sample: Sample) -> Fitted:
         return Mechanism(lambda *inputs: table[row(*inputs)], reads) if reads else table[0].item()
 
     unseen = Mechanism(lambda *inputs: find(*inputs) < 0, list(sample.reads)) if settings else 0
-    if np.array_equal(values[chosen][groups], values):
+    if sample.fixed:
         return Fitted(entry_of(values[chosen]), {}, unseen)
-    if sample.name not in sample.real:
-        return Fitted(Listed(_frequencies(groups, values), Mechanism(row, reads) if reads else 0), {}, unseen)
+    if law is not None:
+        return Fitted(Listed(law, Mechanism(row, reads) if reads else 0), {}, unseen)
     counts = np.bincount(groups)
     means = np.bincount(groups, values) / counts
     residuals = values - means[groups]
@@ -86,29 +105,6 @@ def _tabulated(sample: Sample) -> Fitted:
     # The pooled variance counts as one more row, so that a setting that was logged once has some spread.
     sds = np.sqrt((squares + squares.sum() / (size - len(counts))) / counts)
     return _noisy(sample, entry_of(means), entry_of(sds), (residuals / sds[groups])[counts[groups] > 1], unseen)
-
-
-def _frequencies(groups: np.ndarray, values: np.ndarray) -> Outcomes:
-    """The law of ``values`` in each group, by pgmpy's maximum likelihood.
-
-    pgmpy makes a dense table, and fills every setting that has no data with a uniform law. So it is shown only the
-    logged settings, as one parent, and each value only as its rank among those logged with that setting.
-    """
-    import pandas as pd
-    from pgmpy.models import DiscreteBayesianNetwork
-    from pgmpy.parameter_estimator import DiscreteMLE
-
-    chosen, cells = distinct_rows([groups, values], len(values))
-    settings, counts = groups[chosen], np.bincount(cells)
-    starts = np.append(0, np.cumsum(np.bincount(settings)))
-    ranks, probabilities = np.arange(len(chosen)) - starts[settings], np.empty(len(chosen))
-    network, block = DiscreteBayesianNetwork([("setting", "rank")]), max(1, MOST_CELLS // (int(ranks.max()) + 1))
-    for first in range(0, len(starts) - 1, block):
-        part = slice(starts[first], starts[min(first + block, len(starts) - 1)])
-        frame = pd.DataFrame({"setting": settings[part] - first, "rank": ranks[part]})
-        table = DiscreteMLE().fit(network, frame, sample_weight=counts[part]).parameters_[1].get_values()
-        probabilities[part] = np.asarray(table)[ranks[part], settings[part] - first]
-    return Outcomes(starts, values[chosen], probabilities)
 
 
 def _regressed(sample: Sample, learner: Learner) -> Fitted:

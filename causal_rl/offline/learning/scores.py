@@ -23,6 +23,8 @@ LEAST_VARIANCE = 1e-10
 NEARLY_FIXED = 0.02
 """The share of its variance that a function of real variables may seem to have between neighbouring rows."""
 CHUNK = 2**15
+MOST_KEPT = 2**23
+"""How many row labels the cache of settings holds."""
 
 
 class FamilyScore(BaseStructureScore):
@@ -33,15 +35,21 @@ class FamilyScore(BaseStructureScore):
         self.codes = [binned(column) if place in real else coded(column) for place, column in enumerate(columns)]
         self.chosen, self.groups = distinct_rows(self.codes, len(columns[0]))
         self._cells, self._products = functools.cache(self._cells_of), functools.cache(self._products_of)
-        self._scores = functools.cache(self._score)
+        self._scores, self._marginals = functools.cache(self._score), functools.cache(self._marginal_of)
         self._distinct = [codes[self.chosen] for codes in self.codes]
+        self._numbered = functools.lru_cache(MOST_KEPT // len(self.chosen))(self._number)
 
     def local_score(self, variable: int, parents: Collection[int]) -> float:
         return self._scores(variable, tuple(sorted(parents)))
 
     def _settings(self, parents: Collection[int]) -> np.ndarray:
         """Which setting of the parents each distinct row has."""
-        return distinct_rows([self._distinct[parent] for parent in parents], len(self.chosen))[1]
+        return self._numbered(tuple(sorted(parents)))[1]
+
+    def _number(self, variables: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """A row with each setting, and each row's setting. A search's sets overlap, so each builds on a smaller one."""
+        columns = [self._numbered(variables[:-1])[1], self._distinct[variables[-1]]] if variables else []
+        return distinct_rows(columns, len(self.chosen))
 
     def is_fixed(self, variable: int, parents: Collection[int]) -> bool:
         """Whether the parents leave the variable no freedom. Among reals, that is judged by nearest neighbours."""
@@ -51,8 +59,7 @@ class FamilyScore(BaseStructureScore):
             points = np.column_stack([self._standard(parent, every)[rows] for parent in parents])
             values, pairs = self._standard(variable, every)[rows], KDTree(points).query(points, k=2)[1]
             return bool(np.mean(np.diff(values[pairs]) ** 2) / 2 < NEARLY_FIXED)
-        settings = self._settings(parents)
-        return len(distinct_rows([settings, self._distinct[variable]], len(settings))[0]) == settings.max() + 1
+        return bool(self._settings([*parents, variable]).max() == self._settings(parents).max())
 
     def are_alike(self, one: int, other: int, rest: Collection[int]) -> bool:
         """Whether two discrete variables say just the same, once the ``rest`` are known."""
@@ -78,16 +85,22 @@ class FamilyScore(BaseStructureScore):
 
     def _dirichlet(self, variable: int, parents: tuple[int, ...]) -> float:
         """Each setting's law has a Dirichlet prior around the variable's marginal, at the best of three weights."""
-        weights, values, settings = self._cells(variable)[0], self._distinct[variable], self._settings(parents)
-        chosen, cells = distinct_rows([settings, values], len(values))
-        counts, totals = np.bincount(cells, weights), np.bincount(settings, weights)
-        marginal = np.bincount(values, weights) / weights.sum()
-        shares, counts = marginal[values[chosen]][counts > 0], counts[counts > 0]
-        return max(
-            np.sum(gammaln(prior) - gammaln(prior + totals))
-            + np.sum(gammaln(prior * shares + counts) - gammaln(prior * shares))
-            for prior in (SHARPEST, 1.0, len(marginal))
-        )
+        weights, values = self._cells(variable)[0], self._distinct[variable]
+        chosen, cells = self._numbered(tuple(sorted([*parents, variable])))
+        counts = np.bincount(cells, weights).astype(np.int64)
+        totals = np.bincount(self._settings(parents)[chosen], counts).astype(np.int64)
+        shares, priors = self._marginals(variable)
+        # Most counts are small and alike, so each term is worked out once and multiplied by how often it comes.
+        totals, times = np.unique(totals, return_counts=True)
+        kinds, repeats = np.unique((counts * len(shares) + values[chosen])[counts > 0], return_counts=True)
+        counts, pseudo = kinds // len(shares), priors * shares[kinds % len(shares)]
+        spread = (gammaln(priors) - gammaln(priors + totals)) @ times
+        return float(np.max(spread + (gammaln(pseudo + counts) - gammaln(pseudo)) @ repeats))
+
+    def _marginal_of(self, variable: int) -> tuple[np.ndarray, np.ndarray]:
+        """The share of each value, and a column of the prior's weights."""
+        counts = np.bincount(self._distinct[variable], self._cells(variable)[0])
+        return counts / counts.sum(), np.array([[SHARPEST], [1.0], [len(counts)]])
 
     def _gaussian(self, variable: int, parents: tuple[int, ...]) -> float:
         """BIC with normal noise, about a polynomial or about a mean for each setting, whichever does better."""

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from causal_rl.errors import NotIdentifiable, QueryError, listing
 from causal_rl.interventions.episodes import Episodes
 from causal_rl.offline.learning.records import Records, is_continuous, read_records
-from causal_rl.offline.logs import OUTCOMES, as_logs, as_names, index_columns
+from causal_rl.offline.logs import as_logs, index_columns
+from causal_rl.offline.roles import OUTCOMES, as_names
 from causal_rl.offline.tables import nearest, require_columns
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def discover_graph(
     if odd := [name for name in rest if not isinstance(name, str)]:
         raise QueryError(f"The column {odd[0]!r} is not named by a string. Rename it, or drop it.")
     if state is None:
-        state = [name for name in rest if f"next_{name}" in table] or (rest if len(rest) == 1 else [])
+        state = [name for name in rest if f"next_{name}" in table]
     if not state:
         raise QueryError(
             f"No column has a `next_x`, so the logs do not say which of {listing(rest)} are state. Pass state=."

@@ -1,4 +1,4 @@
-"""Logged episodes from a file: a CSV or Parquet table, or a Minari dataset."""
+"""Logs from a file: a CSV or Parquet table, or a Minari dataset."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -9,9 +9,9 @@ import numpy as np
 
 from causal_rl.bridges.features import entry_names, key_name, made_up_names
 from causal_rl.bridges.minari_datasets import minari_episodes, require_source
-from causal_rl.errors import FileError
+from causal_rl.errors import FileError, listing
 from causal_rl.files import MOST_BYTES, name_key, open_table
-from causal_rl.offline.logs import OUTCOMES
+from causal_rl.offline.roles import OUTCOMES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,24 +25,34 @@ def read_logs(path: str | os.PathLike[str], names: Collection[str] = (), only: b
 
     A header's spellings of ``names`` are corrected, in case and spacing. With ``only``, other columns are left empty.
     """
+    require_source(source := Path(path).expanduser())
+    return read_columns(source, [*USUAL, *names], only) if source.is_file() else _minari_logs(source)
+
+
+def read_columns(path: Path, names: Collection[str], only: bool, numeric: Collection[str] = ()) -> "pd.DataFrame":
+    """A table of numbers and labels, indexed by line if it is text. The columns ``numeric`` cannot hold labels.
+
+    With ``only``, columns other than ``names`` are left empty, so that a message can still suggest them.
+    """
     import pandas as pd
 
-    require_source(source := Path(path).expanduser())
-    if not source.is_file():
-        return _minari_logs(source)
-    if source.stat().st_size > MOST_BYTES:
-        raise FileError(f"{source} is larger than {MOST_BYTES // 2**20} MiB. Load it with pandas, and pass the table.")
-    stored = open_table(source, known := [*USUAL, *names])
+    if path.stat().st_size > MOST_BYTES:
+        raise FileError(f"{path} is larger than {MOST_BYTES // 2**20} MiB. Load it with pandas, and pass the table.")
+    stored = open_table(path, names)
     following = {name_key(f"next_{name}"): f"next_{name}" for name in stored.header}
-    stored.header[:] = [following.get(name_key(name), name) for name in stored.header]
-    columns = [
-        stored.numbers_or_labels(place) if name in known or not only else pd.Series(name=name)
-        for place, name in enumerate(stored.header)
-        if name in known or name_key(name) not in ROW_NUMBERS
+    stored.header[:] = [name if name in names else following.get(name_key(name), name) for name in stored.header]
+    if not set(names).intersection(stored.header):
+        raise FileError(f"{path} has no header that names any of {listing(names)}. Add one.")
+
+    def column(place: int, name: str) -> "pd.Series":
+        if name in numeric:
+            return pd.Series(stored.numbers(place, "An outcome has to be one."), name=name)
+        return stored.numbers_or_labels(place) if name in names or not only else pd.Series(name=name)
+
+    kept = [
+        (place, name) for place, name in enumerate(stored.header) if name in names or name_key(name) not in ROW_NUMBERS
     ]
-    if not columns:
-        raise FileError(f"{source} has no header that names its columns. Add one.")
-    table = pd.concat(columns, axis=1)
+    table = pd.concat([column(place, name) for place, name in kept], axis=1)
     return table if stored.lines is None else table.set_axis(pd.Index(stored.lines, name="line"))
 
 
