@@ -6,7 +6,7 @@ from causal_rl.engine.jit import njit
 
 UNSEEN, EMPTY, WALL, FLOOR, DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
 OPEN, CLOSED, LOCKED = range(3)
-LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
+LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE = range(6)
 GREY = 5
 EAST, SOUTH = (1, 0, -1, 0), (0, 1, 0, -1)
 """How far a step forward goes east and south, by direction."""
@@ -40,12 +40,14 @@ def _act(grid: np.ndarray, agent: np.ndarray, action: int) -> int:
     x, y = agent[X] + EAST[agent[DIRECTION]], agent[Y] + SOUTH[agent[DIRECTION]]
     cell = grid[x, y]
     kind, colour, state = cell[0], cell[1], cell[2]
-    if action <= RIGHT:
+    if action in (LEFT, RIGHT):
         agent[DIRECTION] = (agent[DIRECTION] + (1 if action == RIGHT else 3)) % 4
-    elif action == FORWARD and (state == OPEN if kind == DOOR else kind != WALL and not KEY <= kind <= BOX):
+    elif action == FORWARD and (state == OPEN if kind == DOOR else kind in (EMPTY, FLOOR, GOAL, LAVA)):
         agent[X], agent[Y] = x, y
         return kind
-    elif (action == PICK_UP and KEY <= kind <= BOX and agent[HELD] == EMPTY) or (action == DROP and kind == EMPTY):
+    elif (action == PICK_UP and kind in (KEY, BALL, BOX) and agent[HELD] == EMPTY) or (
+        action == DROP and kind == EMPTY
+    ):
         cell[0], cell[1] = agent[HELD], agent[HELD_COLOUR]
         agent[HELD], agent[HELD_COLOUR] = kind, colour
     elif action == TOGGLE and kind == BOX:
