@@ -305,3 +305,8 @@ def test_the_first_version_of_the_format_still_opens():
     result = crl.Exploration.load(SAVED)
     assert result.q[0, 0].tolist() == pytest.approx([0.99**2, 0.99, 0.99**2, 0.99**2])
     assert result.posterior.counts.sum() == result.steps == 20
+
+
+def test_the_first_version_of_the_format_still_opens_with_an_executors_posterior():
+    posterior = crl.Exploration.load(SAVED.with_name("exploration-bayesian")).posterior
+    assert posterior.name == "Q*" and posterior.mean[0].tolist() == pytest.approx([0.99**2, 0.99, 0.99**2, 0.99**2])
