@@ -61,7 +61,7 @@ def test_verdicts_come_from_the_runs_and_the_page_needs_no_other_file(coverage):
         *("Reproduces", "Does not reproduce", "Reproduces", "Not run", "Nothing to test")
     ]
     page = Page(coverage / "index.html")
-    assert "80 of 80 runs" in page.text and "script" not in page.tags
+    assert "80 of 80 runs" in page.text and "own steps" in page.text and "script" not in page.tags
     assert {address[:10] for address in page.addresses} == {"data:,", "data:image", "#coverage"}
 
 
@@ -128,6 +128,33 @@ def test_leads_and_sweeps_are_paired_by_seed(games):
     assert judged("Figures 6 and 8", baselines | {"target_then_execute": (1.5, 5)}) == ["Reproduces", "In part"]
     for late, verdict in ((4.5, "Reproduces"), (9, "Does not reproduce")):
         assert judged("Figure 9", {"target_then_execute, a": (1, 4), "target_then_execute, b": (1, late)}) == [verdict]
+
+
+def test_changes_that_cancel_over_games_are_not_robustness_and_a_missing_baseline_is_not_beaten():
+    claims = {claim.source: claim for claim in PAPER}
+    swings = pd.DataFrame(
+        {"method": "target_then_execute", "seed": seed, "game": game, "sampler": value, "steps": 1}
+        | {"held_out": 1 + 0.9 * (-1) ** (game + value)}
+        for seed, game, value in np.ndindex(6, 4, 2)
+    )
+    met = pd.DataFrame({"method": ["targeting", "epsilon_0.01"] * 6, "seed": np.arange(12) // 2, "steps": 1})
+    cases = [
+        ("Figure 9", swings),
+        ("Figure 9", swings.query("sampler == 0")),
+        ("Figure 5", met.assign(encounters=[9, 1] * 6)),
+    ]
+    found = [Finding(claims[source], tuple(claims[source].measure(results))).verdict for source, results in cases]
+    assert found == ["Does not reproduce", "Not run", "Not run"]
+
+
+def test_quick_settings_decide_nothing_and_other_folders_are_passed_over(tmp_path):
+    study = load_study("linear-coverage")
+    run_study(study, tmp_path / "quick", replace(study.quick, methods=("even_starts",), seeds=6))
+    (tmp_path / "tensorboard" / "runs").mkdir(parents=True)
+    (tmp_path / "quick" / "empty.csv").write_text("\n")
+    lemma = next(finding for finding in write_report(tmp_path) if finding.claim.source == "Lemma 1")
+    assert lemma.measurements[0].holds and "A quick run decides nothing" in Page(tmp_path / "index.html").text
+    assert replace(lemma, measurements=lemma.measurements[:1]).verdict == "Undecided"
 
 
 def test_a_users_text_stays_text(tmp_path):

@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, result_action="return_value")
         except (CausalRLError, OSError) as error:
-            sys.exit(f"Error: {_in_flags(str(error))}")
+            sys.exit("\n".join([f"Error: {_in_flags(str(error))}", *getattr(error, "__notes__", [])]))
 
 
 def _in_flags(message: str) -> str:

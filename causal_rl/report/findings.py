@@ -1,7 +1,7 @@
 """A claim, the measurements that bear on it, and the verdict that follows from their intervals."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -82,11 +82,13 @@ class Claim:
 
 @dataclass(frozen=True)
 class Finding:
-    """``folder`` names the results that were measured."""
+    """``folder`` names the results that were measured, and ``changed`` their settings that are not the study's own."""
 
     claim: Claim
     measurements: tuple[Measurement, ...] = ()
     folder: str = ""
+    changed: Sequence[str] = ()
+    quick: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -94,7 +96,7 @@ class Finding:
             return "Nothing to test"
         if not any(item.seeds for item in self.measurements if item.counts):
             return "Not run"
-        outcomes = {item.holds for item in self.measurements if item.counts}
+        outcomes = {None if self.quick else item.holds for item in self.measurements if item.counts}
         if False in outcomes:
             return "In part" if True in outcomes else "Does not reproduce"
         return "Undecided" if None in outcomes else "Reproduces"

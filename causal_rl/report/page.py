@@ -82,7 +82,8 @@ class Section:
 
 
 def _study_folders(folder: Path) -> list[Path]:
-    found = [folder] if (folder / "runs").is_dir() else sorted(path.parent for path in folder.glob("*/runs/"))
+    places = [folder, *sorted(folder.glob("*/"))]
+    found = [place for place in places if (place / "runs").is_dir() and (place / "config.json").is_file()]
     if not found:
         raise FileError(f"There are no results in {folder}. Make them with: causal-rl reproduce --out {folder}")
     return found
@@ -91,7 +92,9 @@ def _study_folders(folder: Path) -> list[Path]:
 def _findings(claim: Claim, sections: Sequence[Section]) -> list[Finding]:
     """One for each folder that bears on the claim. Folders are never pooled, since their configs differ."""
     return [
-        Finding(claim, tuple(claim.measure(section.results)), section.name)
+        Finding(
+            claim, tuple(claim.measure(section.results)), section.name, section.folder.changed, section.folder.quick
+        )
         for section in sections
         if claim.measure and section.folder.study == claim.study and not section.results.empty
         if all(section.folder.config.get(name) == value for name, value in claim.config.items())
@@ -101,6 +104,8 @@ def _findings(claim: Claim, sections: Sequence[Section]) -> list[Finding]:
 def _shown(file: Path) -> dict[str, Any]:
     try:
         table = readable(pd.read_csv(file, keep_default_na=False, na_values=[""]))
+    except pd.errors.EmptyDataError:
+        table = pd.DataFrame()
     except ValueError as error:
         raise FileError(f"{file} is not a table as a study writes it ({error}). Move it out of the folder.") from None
     rows = table.head(MOST_ROWS).astype(object).fillna("").to_numpy().tolist()

@@ -1,9 +1,11 @@
 """Each figure, table and theorem of Lyle et al., and what would have to be measured for it to hold."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from causal_rl.report.findings import Claim, Measurement, by_seed, measured
@@ -80,10 +82,14 @@ def _on_the_grid(measure: str, methods: dict[str, str], results: pd.DataFrame, *
         yield measured(f"{title}, {label}", found, **need)
 
 
+def _best(baselines: list[pd.Series]) -> pd.Series:
+    """Nothing, unless all of them have been run."""
+    return max(baselines, key=lambda scores: scores.mean() if scores.count() else math.inf)
+
+
 def _encounters(results: pd.DataFrame) -> Measurements:
     met = partial(by_seed, results, "encounters", steps=max)
-    baselines = [met(method=name) for name in ("posterior_sampling", "epsilon_0.01", "epsilon_0.2")]
-    best = max(baselines, key=lambda counts: counts.fillna(0).sum() / max(counts.count(), 1))
+    best = _best([met(method=name) for name in ("posterior_sampling", "epsilon_0.01", "epsilon_0.2")])
     yield measured(
         "Encounters more than the best baseline's, at the last count", met(method="targeting") - best, above=0
     )
@@ -92,7 +98,7 @@ def _encounters(results: pd.DataFrame) -> Measurements:
 
 def _test_returns(results: pd.DataFrame) -> Measurements:
     reached = partial(by_seed, results, "test", kind="episodes", episodes=max)
-    best = max((reached(method=name) for name in ("epsilon_greedy", "posterior_sampling")), key=pd.Series.sum)
+    best = _best([reached(method=name) for name in ("epsilon_greedy", "posterior_sampling")])
     for method, label in (("targeting", "our default"), ("algorithm_1", "Algorithm 1 as listed")):
         yield measured(f"Lead in test return over the better baseline, {label}", reached(method=method) - best, above=0)
 
@@ -111,11 +117,11 @@ def _leads(pairs: list[tuple[str, str, str]], matching: bool, results: pd.DataFr
 
 
 def _sweep(results: pd.DataFrame) -> Measurements:
-    means = phase_means(results[results["method"] == "target_then_execute"])
-    means["change"] = means["late"] / means.groupby("game")["late"].transform("mean") - 1
-    for sampler in means["sampler"].unique():
-        label = f"Relative change in late return at {sampler.partition(', ')[2]}"
-        yield measured(label, by_seed(means, "change", sampler=sampler), above=-ROBUST, below=ROBUST)
+    late = phase_means(results[results["method"] == "target_then_execute"]).groupby(["seed", "game"])["late"]
+    reach = np.maximum(late.max() - late.mean(), late.mean() - late.min())
+    robust = (reach <= ROBUST * late.mean().abs())[late.count() > 1]
+    label = f"Share of games in which every value's late return is within {ROBUST:.0%} of their mean"
+    yield measured(label, robust.groupby("seed").mean(), above=0.5)
 
 
 def _replay_claims(source: str, study: str, note: str) -> Iterator[Claim]:

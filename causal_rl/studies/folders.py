@@ -28,13 +28,18 @@ LIBRARIES = (
 
 @dataclass(frozen=True)
 class Folder:
-    """``code`` stands for the source of the study's ``run``, and ``runs`` lists every method and seed in order."""
+    """``code`` is a digest of the study's source, and ``runs`` lists every method and seed in order.
+
+    ``changed`` names the settings that are not the study's own, and ``quick`` says that they are its quick ones.
+    """
 
     path: Path
     study: str
     config: Row
     code: str
     runs: list[tuple[str, int]]
+    changed: list[str]
+    quick: bool
 
     @classmethod
     def open(cls, path: str | Path) -> "Folder":
@@ -44,7 +49,15 @@ class Folder:
             if about["format"] > FORMAT:
                 raise FileError(f"{file} has version {about['format']} of the format. Upgrade causal_rl to read it.")
             runs = [(method, seed) for method, seed in about["runs"]]
-            return cls(Path(path), str(about["study"]), dict(about["config"]), about["code"], runs)
+            return cls(
+                Path(path),
+                str(about["study"]),
+                dict(about["config"]),
+                about["code"],
+                runs,
+                about["changed"],
+                about["quick"],
+            )
         except FileError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -70,7 +83,8 @@ class Folder:
         self.require_free()
         (self.path / "runs").mkdir(parents=True, exist_ok=True)
         if not (file := self.path / "config.json").exists():
-            write_whole(file, json.dumps(self._about() | {"versions": versions(), "runs": self.runs}).encode())
+            more = {"changed": self.changed, "quick": self.quick, "versions": versions(), "runs": self.runs}
+            write_whole(file, json.dumps(self._about() | more).encode())
 
     def keep(self, method: str, seed: int, made: Row) -> None:
         """``made`` has the run's rows, its seconds, and the versions where it ran."""
@@ -125,7 +139,10 @@ def as_rows(found: Any) -> list[Row]:
 
 
 def as_json(item: Any) -> Any:
-    return json.loads(json.dumps(item, default=_plain))
+    try:
+        return json.loads(json.dumps(item, default=_plain))
+    except TypeError as error:
+        raise QueryError(f"A study's config and rows are stored as JSON, in which {error}.") from None
 
 
 def _plain(item: Any) -> Any:

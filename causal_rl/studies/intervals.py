@@ -47,11 +47,15 @@ def _holds_truths(column: pd.Series) -> bool:
 def readable(table: pd.DataFrame) -> pd.DataFrame:
     """A table from `over_seeds` with a column for each measure, and cells such as "0.85 (0.64, 0.95)"."""
     if not {"measure", "mean", "low", "high"} <= set(table):
-        return table.round(2)
+        return table.map(lambda cell: _rounded(cell) if isinstance(cell, float) else cell)
     by = list(table.columns[: list(table).index("measure")])
     cells = table.assign(cell=list(map(with_interval, table["mean"], table["low"], table["high"])))
     wide = cells.pivot_table("cell", by, "measure", aggfunc="first", fill_value="", sort=False)
     return wide.rename_axis(columns=None).reset_index()
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.2g}") if abs(number) < 1 else round(number, 2)
 
 
 def with_interval(mean: float, low: float, high: float) -> str:

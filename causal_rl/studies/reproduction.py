@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from causal_rl.errors import QueryError
-from causal_rl.progress import progress
 from causal_rl.studies import STUDIES, load_study
-from causal_rl.studies.runner import Order, run_missing, summarise
-from causal_rl.workers import Job, as_finished
+from causal_rl.studies.runner import Order, finish
 
 
 def reproduce(
@@ -28,11 +26,4 @@ def reproduce(
             if only:
                 raise
             warnings.warn(f"`{study.name}` is left out. {reason}", stacklevel=2)
-    error = run_missing(orders, workers, scheduler)
-    jobs = [Job(summarise, (order.study, order.folder.path)) for order in orders if not order.missing()]
-    with progress("Tables and figures", len(jobs)) as advance:
-        for _, outcome in as_finished(jobs, workers):
-            error = error or outcome.error
-            advance(1)
-    if error:
-        raise error
+    finish(orders, workers, scheduler)

@@ -1,6 +1,6 @@
 """The one way to spread work over processes: joblib's on this machine, or a Dask cluster's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from causal_rl.errors import QueryError
@@ -11,7 +11,9 @@ from causal_rl.workers.machine import on_this_machine
 __all__ = ["Job", "Outcome", "as_finished"]
 
 
-def as_finished(jobs: Sequence[Job], workers: int = 1, scheduler: Any = None) -> Iterator[tuple[int, Outcome]]:
+def as_finished(
+    jobs: Sequence[Job], workers: int = 1, scheduler: Any = None
+) -> Generator[tuple[int, Outcome], None, None]:
     """Each job's index and outcome, as soon as it is there. A job that raises stops no other.
 
     ``scheduler`` is a Dask scheduler's address, or a client. Wherever a job runs it has one thread, so that its sums

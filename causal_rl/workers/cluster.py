@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from causal_rl.errors import QueryError, WorkerLost
-from causal_rl.workers.jobs import Job, Outcome, attempt_packed, packed
+from causal_rl.workers.jobs import ALWAYS_DIES, Job, Outcome, attempt_packed, packed
 
 CONNECT_SECONDS = 10.0
 PATIENCE_SECONDS = 10.0
@@ -46,8 +46,8 @@ def _outcome(future: Any) -> Outcome:
 
     try:
         return future.result()
-    except KilledWorker as error:
-        return Outcome(error=WorkerLost(f"Each worker that took this job died, most often for lack of memory. {error}"))
+    except KilledWorker:
+        return Outcome(error=WorkerLost(ALWAYS_DIES))
     except (FutureCancelledError, OSError) as error:
         raise WorkerLost(f"The scheduler was lost, or it cancelled the work: {error}") from None
 

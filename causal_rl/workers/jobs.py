@@ -12,9 +12,10 @@ from typing import Any
 
 import cloudpickle
 
-from causal_rl.errors import QueryError
+from causal_rl.errors import CausalRLError, QueryError
 
 THREAD_SETTINGS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+ALWAYS_DIES = "Each worker that took this job died: it crashes the process, or memory ran out and fewer workers may do."
 
 _one_at_a_time = threading.Lock()
 """Pyro's handlers and the thread limits belong to the process, so a worker's threads take turns."""
@@ -60,7 +61,7 @@ def attempt(work: Callable[..., Any], arguments: tuple[Any, ...]) -> Outcome:
 
 
 def attempt_packed(pack: bytes, arguments: tuple[Any, ...]) -> Outcome:
-    """`attempt`, in a worker. An error takes its traceback along as a note."""
+    """`attempt`, in a worker. An error in a user's code takes its traceback along as a note."""
     with _one_at_a_time:
         outcome = attempt(_unpacked, (pack,))
         outcome = outcome if outcome.error else attempt(outcome.value, arguments)
@@ -71,7 +72,8 @@ def attempt_packed(pack: bytes, arguments: tuple[Any, ...]) -> Outcome:
         error = cloudpickle.loads(cloudpickle.dumps(error))
     except Exception:
         error = RuntimeError(f"{type(error).__name__}: {error}")
-    error.add_note(f"In the worker:\n{account}")
+    if not isinstance(error, CausalRLError):
+        error.add_note(f"In the worker:\n{account}")
     return Outcome(error=error)
 
 

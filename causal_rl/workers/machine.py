@@ -1,48 +1,59 @@
-"""Jobs on this machine's cores, through joblib."""
+"""Jobs on this machine's cores, in joblib's worker processes."""
 
-import functools
 import os
 import threading
 import time
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 from causal_rl.errors import WorkerLost
-from causal_rl.workers.jobs import Job, Outcome, attempt_packed, packed
+from causal_rl.workers.jobs import ALWAYS_DIES, THREAD_SETTINGS, Job, Outcome, attempt_packed, packed
 
 TRIES = 3
-"""How many sets of workers in a row may die with nothing finished."""
+"""A job whose worker dies so many times has failed."""
 
 
 def on_this_machine(jobs: Sequence[Job], workers: int) -> Iterator[tuple[int, Outcome]]:
-    """If a worker dies, new ones take up the jobs that are left."""
-    from joblib import Parallel, delayed, parallel_config
-    from joblib.externals.loky import BrokenProcessPool
+    """Each worker is a pool of one. In a shared pool, such as ``joblib.Parallel``'s, one death ends every job."""
+    from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-    left, barren = dict(enumerate(packed(jobs))), 0
-    while left:
-        calls = [delayed(_numbered)(index, pack, jobs[index].arguments, os.getpid()) for index, pack in left.items()]
-        with parallel_config("loky", inner_max_num_threads=1):
-            parallel = Parallel(workers, return_as="generator_unordered", batch_size=1)
+    packs, waiting, deaths = packed(jobs), deque(range(len(jobs))), Counter[int]()
+    running: dict[Future, tuple[int, Any]] = {}
+
+    def new_worker() -> Any:
+        one_thread = dict.fromkeys(THREAD_SETTINGS, "1")
+        return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
+
+    def employ(worker: Any) -> None:
+        if not waiting:
+            worker.shutdown(kill_workers=True)
+            return
         try:
-            for index, outcome in parallel(calls):
-                del left[index]
-                barren = 0
-                yield index, outcome
-        except BrokenProcessPool as error:
-            if (barren := barren + 1) == TRIES:
-                raise WorkerLost(
-                    f"A worker died {TRIES} times in a row. The usual cause is a lack of memory: use fewer `workers`."
-                ) from error
+            future = worker.submit(attempt_packed, packs[waiting[0]], jobs[waiting[0]].arguments)
+        except BrokenProcessPool:
+            employ(new_worker())
+        else:
+            running[future] = waiting.popleft(), worker
+
+    try:
+        for _ in range(workers):
+            employ(new_worker())
+        while running:
+            future = wait(running, return_when=FIRST_COMPLETED).done.pop()
+            index, worker = running.pop(future)
+            deaths[index] += (died := isinstance(future.exception(), BrokenProcessPool))
+            if again := died and deaths[index] < TRIES:
+                waiting.appendleft(index)
+            employ(worker)
+            if not again:
+                yield index, Outcome(error=WorkerLost(ALWAYS_DIES)) if died else future.result()
+    finally:
+        for _, worker in running.values():
+            worker.shutdown(kill_workers=True)
 
 
-def _numbered(index: int, pack: bytes, arguments: tuple[Any, ...], parent: int) -> tuple[int, Outcome]:
-    if parent != os.getpid():
-        _follow(parent)
-    return index, attempt_packed(pack, arguments)
-
-
-@functools.cache
 def _follow(parent: int) -> None:
     """End with the parent, or an orphan would go on writing checkpoints beside the run that resumes it."""
 

@@ -171,6 +171,9 @@ def test_a_changed_config_or_an_edited_run_is_refused(own, tmp_path):
     (tmp_path / "edited.py").write_text(OWN_STUDY.replace("returns.mean()", "returns.max()"))
     with pytest.raises(SystemExit, match="code has changed"):
         main(["study", str(tmp_path / "edited.py"), "--out", str(tmp_path / "out")])
+    (tmp_path / "renamed.py").write_text(OWN_STUDY.replace('"means"', '"averages"'))
+    main(["study", str(tmp_path / "renamed.py"), "--out", str(tmp_path / "out")])
+    assert (tmp_path / "out" / "averages.csv").exists()
     assert len(started(tmp_path)) == 8
 
 
@@ -222,10 +225,11 @@ def test_a_lost_scheduler_is_an_error_and_no_workers_is_a_note(monkeypatch):
         list(as_finished([Job(abs, (1,))], scheduler=address))
 
 
-def test_workers_that_always_die_are_given_up(monkeypatch):
+def test_a_job_that_kills_its_workers_fails_alone(monkeypatch):
     monkeypatch.setattr("causal_rl.workers.machine.TRIES", 2)
-    with pytest.raises(WorkerLost, match="lack of memory"):
-        list(as_finished([Job(os._exit, (1,))] * 2, workers=2))
+    outcomes = dict(as_finished([Job(os._exit, (1,)), *(Job(abs, (-n,)) for n in range(1, 4))], workers=2))
+    assert isinstance(outcomes.pop(0).error, WorkerLost)
+    assert {index: outcome.result() for index, outcome in outcomes.items()} == {1: 1, 2: 2, 3: 3}
 
 
 @pytest.mark.parametrize(

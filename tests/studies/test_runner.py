@@ -15,6 +15,7 @@ from causal_rl.studies import charts
 from causal_rl.studies.intervals import interval, over_seeds, readable
 from causal_rl.studies.overrides import with_settings
 from causal_rl.studies.runner import run_study, summarise
+from causal_rl.studies.sources import digest
 from causal_rl.studies.study import Config, Study
 
 
@@ -50,8 +51,9 @@ def test_a_study_writes_its_config_results_tables_and_figures(tmp_path):
 
 
 def test_a_failure_is_told_at_once_and_stops_no_other_run(tmp_path):
-    with pytest.raises(RuntimeError, match="`plain` on seed 13"), pytest.warns(UserWarning, match="unlucky"):
+    with pytest.raises(RuntimeError, match="`plain` on seed 13"), pytest.warns(UserWarning, match="unlucky") as notes:
         run_study(COINS, tmp_path, replace(CONFIG, first_seed=12))
+    assert len(notes) == 2
     assert summarise(COINS, tmp_path)["means"]["seeds"].tolist() == [2, 2]
     assert pd.read_csv(tmp_path / "results.csv")["seed"].tolist() == [12, 12, 14, 14]
 
@@ -76,7 +78,56 @@ def test_any_name_serves_for_a_method_and_stays_text(tmp_path):
     assert (tmp_path / "results.csv").read_text().splitlines()[1].startswith("'=1+1,")
 
 
-@pytest.mark.parametrize(("rows", "message"), [(3.0, "a list of dicts"), ([{"agent": object()}], "numbers, text")])
+CODE = """
+import functools
+RATE, SEEN = 0.1, []
+class Settings:
+    width = 3
+class Scaled:
+    def __init__(self, scale):
+        self.scale = scale
+    def __call__(self):
+        return self.scale
+@functools.cache
+def helper():
+    return RATE + 4
+def run(scale, shift=5):
+    SEEN.append(scale)
+    return [helper() for _ in range(scale)]
+code = functools.partial(run, scale=6), Settings, Scaled(7)
+"""
+
+
+@pytest.mark.parametrize("edit", ["0.1", "3", "4", "5", "6", "7"])
+@pytest.mark.parametrize("in_a_file", [True, False])
+def test_an_edit_changes_the_digest_and_running_does_not(edit, in_a_file, tmp_path):
+    def loaded(text):
+        (file := tmp_path / f"{len(text)}.py").write_text(text)
+        exec(compile(text, file if in_a_file else "<prompt>", "exec"), scope := {"__name__": "own"})
+        return scope["code"]
+
+    used = loaded(CODE)
+    used[0]()
+    assert digest(*used) == digest(*loaded(CODE)) != digest(*loaded(CODE.replace(edit, f"{edit}1")))
+
+
+def test_a_table_keeps_its_row_labels_and_small_numbers(tmp_path):
+    study = replace(COINS, tables=lambda results: {"tiny": results.groupby("method")["draw"].count() * 1e-5})
+    assert readable(run_study(study, tmp_path)["tiny"]).values.tolist() == [["lifted", 3e-5], ["plain", 3e-5]]
+    with pytest.raises(CausalRLError, match="cannot be called `results`"):
+        run_study(replace(COINS, tables=lambda results: {"Results": results.head(1)}), tmp_path)
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 6
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (3.0, "a list of dicts"),
+        ([{"agent": object()}], "numbers, text"),
+        ([{(1, 2): 0}], "keys must be"),
+        ([{"seed": 1}], "other names"),
+    ],
+)
 def test_rows_that_cannot_be_stored_are_refused(tmp_path, rows, message):
     with pytest.raises(CausalRLError, match=message), pytest.warns(UserWarning):
         run_study(replace(COINS, run=lambda *_: rows), tmp_path)
