@@ -161,6 +161,30 @@ def test_a_confounder_that_lasts_or_not_with_a_continuous_state(lasts, objective
     assert free.low < found.low < 0 < found.high < free.high and 0 not in found.at(1)
 
 
+def lasting(policy, episodes):
+    """A patient's `frail` is hidden and never changes. Treating helps, and frailty harms."""
+    step = {"next_frail": lambda frail: frail, "reward": lambda next_well: next_well}
+    model = crl.CausalMDP(
+        state={"well": Discrete(2), "frail": Discrete(2)},
+        action={"a": Discrete(2)},
+        initial={"well": 0, "frail": crl.Bernoulli(0.4)},
+        step=step | {"next_well": crl.Bernoulli(lambda well, frail, a: 0.5 + 0.1 * well - 0.5 * frail + 0.2 * a)},
+        observe=["well"],
+        horizon=5,
+    )
+    return crl.bounds(logged(model, policy, episodes), 1, graph=model), crl.value(model, 1)
+
+
+@pytest.mark.parametrize(("lift", "true_strength"), [(0, 1), (0.1, 1.5), (0.4, 6)])
+def test_bounds_under_a_lasting_confounder_are_nested_from_strength_one(lift, true_strength):
+    found, exact = lasting(crl.Bernoulli(lambda frail: 0.4 + lift * frail), 3000)
+    rows = found.sensitivity([1, 1.0001, 1.05, 1.2, 1.5, 2, 2.5, 3, 4, 10, 1000, math.inf])
+    ends = rows[["low", "high", "interval_low", "interval_high"]].to_numpy() * [-1, 1, -1, 1]
+    assert (np.diff(ends, axis=0) >= -1e-9).all() and ends[1] == pytest.approx(ends[0], abs=0.01)
+    assert exact in found.at(true_strength) and not found.at(true_strength).contradicted
+    assert lift < 0.4 or (rows.contradicted[0] and "which the logs contradict" in repr(found.at(1.05)))
+
+
 def test_bad_input(table):
     for change, error, message in [
         ({"strength": 0.5}, crl.QueryError, "odds ratio"),

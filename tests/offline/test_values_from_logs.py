@@ -175,7 +175,7 @@ def test_hidden_state_is_not_taken_for_markov():
     found, exact = crl.value_from_logs(logs, 1, graph=model), crl.value(model, 1)
     assert_near(found, exact)
     assert abs(crl.value_from_logs(logs, 1, actions="a", horizon=3).mean - exact) > 5 * found.stderr
-    with pytest.raises(NotIdentifiable, match="steps past"):
+    with pytest.raises(NotIdentifiable, match="go on long enough"):
         crl.value_from_logs(logs, 1, graph=model, horizon=6)
     peeking = logged(model, crl.Bernoulli(lambda kind: 0.9 if kind else 0.2), 1000).drop(columns=["kind", "next_kind"])
     with pytest.raises(NotIdentifiable, match=r"`a` of the step before.*hidden `kind`"):
@@ -278,3 +278,29 @@ def test_icu_sepsis(data):
 def test_bad_input(shop, shop_logs, change, error, message):
     with pytest.raises(error, match=message):
         crl.value_from_logs(shop_logs.head(500), **{"policy": restock, "graph": shop} | change)
+
+
+def test_a_growing_direction_that_the_policy_never_takes_does_not_stop_a_fit():
+    """An epidemic under a lockdown rule. With these logs, the fitted step has an eigenvalue of 1.02."""
+    step = {
+        "shock": crl.Normal(0, 0.2),
+        "cases": crl.Poisson(lambda i: 500 * i),
+        "new": lambda s, i, lockdown, shock: s * (1 - np.exp(-0.5 * (1 - 0.7 * lockdown) * np.exp(shock) * i)),
+        "next_s": lambda s, new: s - new,
+        "next_i": lambda i, new: i + new - 0.2 * i,
+        "reward": lambda new, lockdown: -100 * new - 0.5 * lockdown,
+    }
+    model = crl.CausalMDP(
+        state={"s": Box(0, 1, ()), "i": Box(0, 1, ())},
+        action={"lockdown": Discrete(2)},
+        initial={"i": crl.Uniform(0.005, 0.02), "s": lambda i: 1 - i},
+        step=step,
+        observe=["cases"],
+        horizon=40,
+    )
+    logs, rule = (
+        logged(model, crl.Bernoulli(lambda cases: 0.2 + 0.6 * (cases > 20)), 150, seed=1026),
+        lambda cases: cases > 20,
+    )
+    low, high = crl.value_from_logs(logs, rule, graph=model).interval
+    assert low < crl.value(model, rule, episodes=2000, engine="numpy").mean < high < low + 2

@@ -71,16 +71,17 @@ def bounds(
 
 
 def _of_episodes(question: LoggedQuestion, confidence: float) -> Analysis:
-    limited: Method
+    limited: list[Method]
     free: Method
     question.objective.require_range()
     assumptions = [question.objective.describe(), *question.assumptions, question.objective.describe_range()]
     if question.adjustment.hidden:
-        limited = free = Episodewise.of(question)
+        free = episodewise = Episodewise.of(question)
+        limited = episodewise.tunings()
     elif question.continuous:
-        limited, free = TiltedFit(question), Episodewise.of(question)
+        limited, free = [TiltedFit(question)], Episodewise.of(question)
     else:
-        limited = free = Tabular(question)
+        limited = [free := Tabular(question)]
     if not question.adjustment.hidden:
         assumptions.append("What is hidden is drawn afresh at each step.")
     adjustment = dict.fromkeys(question.chooser.actions, question.adjustment.context)
@@ -93,4 +94,5 @@ def _of_table(table: Any, graph: Any, do: Any, outcome: str, limits: Any, confid
     method = Treatments(table, graph, do, outcome, limits, seed)
     low, high = method.objective.returns
     assumptions = ("Rows are independent.", f"`{outcome}` lies between {low:.6g} and {high:.6g} under any treatment.")
-    return Analysis(method, method, method.objective, method.coded, method.adjustment, assumptions, confidence)
+    limited = method.tunings()
+    return Analysis(limited, method, method.objective, method.coded, method.adjustment, assumptions, confidence)

@@ -3,6 +3,9 @@
 With target π, true logging probability μ* and any baseline b, the mean of L₀ is the value, where
 L = Σ π(a) b(a) + π/μ* (r + γ L' − b). The worst 1/μ* that the strength allows, episode by episode, gives a bound.
 It is sharp for one step when b is a quantile. At strength 1 with b a mean, it is the doubly robust estimate.
+
+L falls as the strength rises only if b stands still. A lasting confounder leaves weights whose mean is not 1, and then
+b moves the mean of L₀ itself. So baselines are fitted at fixed strengths, and each set gives a bound at every strength.
 """
 
 import math
@@ -19,13 +22,15 @@ from causal_rl.offline.evaluation.coding import Coded, places
 from causal_rl.offline.evaluation.features import Basis, action_probabilities, whitening
 from causal_rl.offline.evaluation.objectives import Objective
 from causal_rl.offline.evaluation.questions import LoggedQuestion
-from causal_rl.offline.evaluation.sides import Side, tilt
+from causal_rl.offline.evaluation.sides import Method, Side, tilt
 from causal_rl.scm.outcomes import distinct_rows
 
 LEAST_PROPENSITY = 0.01
 """Below this fitted probability, the logs count as never taking an action in a continuous state."""
 FEWEST_EFFECTIVE = 10
 """Episodes are followed only while their weights leave this many."""
+TUNINGS = (1.4, 2, 4, 10, math.inf)
+"""The strengths at which baselines are fitted, besides 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,20 +86,22 @@ class Decision:
         """π/μ for each row."""
         return self.at_taken(self.choices.probability / np.where(self.propensities > 0, self.propensities, np.inf))
 
-    def backup(self, outcomes: np.ndarray, worst: float, strength: float) -> np.ndarray:
+    def backup(self, outcomes: np.ndarray, worst: float, strength: float, baselines: np.ndarray) -> np.ndarray:
         """L from r + γ L'."""
         chance = self.choices.probability
         if math.isinf(strength):
             return worst + self.at_taken(chance) * (outcomes - worst)
         supported = self.propensities > 0
-        baselines = np.where(supported, self._baselines(outcomes, strength), worst)
+        baselines = np.where(supported, baselines, worst)
         excess = outcomes[self.choices.origin] - baselines
         odds = 1 / np.where(supported, self.propensities, 1) - 1
         weights = supported * (1 + odds * np.where(excess < 0, strength, 1 / strength))
         return self.by_row(chance * baselines) + self.at_taken(chance * weights * excess)
 
-    def _baselines(self, outcomes: np.ndarray, strength: float) -> np.ndarray:
+    def baselines(self, outcomes: np.ndarray, worst: float, strength: float) -> np.ndarray:
         """For each choice, the outcome's mean, or under confounding the quantile at which the worst weights turn."""
+        if math.isinf(strength):
+            return np.array(worst)
         _, cell, chosen = self.cells
         fits, residuals, counts = np.zeros(len(chosen)), outcomes.copy(), np.bincount(cell)
         for index in range(len(counts) if self.smooth else 0):
@@ -116,6 +123,7 @@ class Episodewise:
     def __init__(self, decisions: Sequence[Decision], objective: Objective, dials: Sequence[str]) -> None:
         self.decisions, self.objective, self.dials = decisions, objective, dials
         self.episodes = len(decisions[0].episodes)
+        self._baselines: dict[tuple[int, float], dict[int, np.ndarray]] = {}
 
     @classmethod
     def of(cls, question: LoggedQuestion) -> "Episodewise":
@@ -127,23 +135,40 @@ class Episodewise:
         dials = [name for name in question.chooser.actions if name in question.continuous]
         return cls(list(_decisions(question)), question.objective, dials)
 
-    def side(self, sign: int, strength: float) -> Side:
+    def tunings(self) -> list[Method]:
+        """This method, and the same with other baselines. For one discrete step, the quantile beats them all."""
+        single = len(self.decisions) == 1 and not self.decisions[0].smooth
+        return [self, *(Tuned(self, strength) for strength in ([None] if single else TUNINGS))]
+
+    def side(self, sign: int, strength: float, tuning: float | None = 1) -> Side:
+        """With the baselines that suit the strength ``tuning``, or if that is None, ``strength`` itself."""
         if self.dials and not math.isinf(strength):
             raise NotIdentifiable(
                 f"{listing(self.dials)} is continuous, so no logged episode did exactly what the policy does. "
                 "Round it to a few levels."
             )
-        objective = self.objective
         steps, overlap = (len(self.decisions), Side(0, 0)) if math.isinf(strength) else self._followed
+        if tuning is None or math.isinf(strength):
+            baselines = {}
+        elif not (baselines := self._baselines.get((sign, tuning), {})):
+            self._values(sign, tuning, steps, baselines)
+            self._baselines[sign, tuning] = baselines
+        values = self._values(sign, strength, steps, baselines)
+        variance = values.var(ddof=1) / self.episodes
+        return Side(float(values.mean()), float(variance), overlap.weights, overlap.followed, overlap.gaps, steps)
+
+    def _values(self, sign: int, strength: float, steps: int, baselines: dict[int, np.ndarray]) -> np.ndarray:
+        """L₀ for each episode. The steps that ``baselines`` lacks are fitted, and added to it."""
+        objective = self.objective
         values = np.full(self.episodes, objective.worst(sign, steps))
         for step, decision in reversed(list(enumerate(self.decisions[:steps]))):
             future = np.where(decision.terminated, 0, values[decision.episodes])
-            values = np.full(self.episodes, worst := objective.worst(sign, step))
-            values[decision.episodes] = decision.backup(
-                sign * decision.rewards + objective.discount * future, worst, strength
-            )
-        variance = values.var(ddof=1) / self.episodes
-        return Side(float(values.mean()), float(variance), overlap.weights, overlap.followed, overlap.gaps, steps)
+            outcomes, worst = sign * decision.rewards + objective.discount * future, objective.worst(sign, step)
+            if step not in baselines:
+                baselines[step] = decision.baselines(outcomes, worst, strength)
+            values = np.full(self.episodes, worst)
+            values[decision.episodes] = decision.backup(outcomes, worst, strength, baselines[step])
+        return values
 
     @cached_property
     def _followed(self) -> tuple[int, Side]:
@@ -167,6 +192,16 @@ class Episodewise:
             weights, steps, going = after, step + 1, np.zeros(self.episodes, bool)
             going[rows] = ~decision.terminated
         return steps, Side(0, 0, weights, followed, gaps)
+
+
+@dataclass(eq=False)
+class Tuned:
+    method: Episodewise
+    tuning: float | None
+    name: str = Episodewise.name
+
+    def side(self, sign: int, strength: float) -> Side:
+        return self.method.side(sign, strength, self.tuning)
 
 
 def _decisions(question: LoggedQuestion) -> Iterator[Decision]:

@@ -133,8 +133,7 @@ class Fitted:
         def earned(step: int) -> np.ndarray:
             return sign * self.rewards[kept] + self.missing[kept] * objective.worst(sign, step + 1)
 
-        growth = np.abs(np.linalg.eigvals(moves)).max()
-        if growth > 2 ** (1 / objective.horizon) if objective.horizon else growth > 1 - 1e-9:
+        if self._diverges(moves, start):
             raise NotConverged(
                 "The fitted values grow without limit, since the policy goes where the logs are thin or never ends. "
                 "Shorten the horizon, or lower the discount."
@@ -147,6 +146,20 @@ class Fitted:
             q.append(earned(step) + moves @ q[-1])
             occupancy.append(occupancy[-1] @ moves)
         return np.array(q[::-1]), np.array(occupancy[:-1])
+
+    def _diverges(self, moves: np.ndarray, visits: np.ndarray) -> bool:
+        """Within a horizon, a direction that grows matters only if the policy's ``visits`` go that way.
+
+        They are a mean of supported features, so more leverage than any of those has is the fit's own making.
+        """
+        growth, horizon = np.abs(np.linalg.eigvals(moves)).max(), self.objective.horizon
+        if not horizon:
+            return bool(growth > 1 - 1e-9)
+        for _ in range(horizon - 1 if growth > 2 ** (1 / horizon) else 0):
+            visits = visits @ moves
+            if visits @ visits > MOST_LEVERAGE:
+                return True
+        return False
 
     def _pieces(self) -> Iterator[tuple[int, np.ndarray]]:
         for index, rows in enumerate(self.blocks):

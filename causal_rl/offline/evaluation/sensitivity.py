@@ -2,10 +2,12 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, SupportsFloat
+
+import numpy as np
 
 from causal_rl.errors import NotConverged, NotIdentifiable, QueryError
 from causal_rl.offline.estimation.results import Overlap
@@ -25,9 +27,12 @@ TIPPING_PRECISION = 1.005
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """Gives bounds at any strength: ``limited`` at a finite one, and ``free`` with no limit."""
+    """Gives bounds at any strength: the best of ``limited`` at a finite one, and ``free`` with no limit.
 
-    limited: Method
+    The first of ``limited`` gives the answer at strength 1, which all other bounds hold.
+    """
+
+    limited: Sequence[Method]
     free: Method
     objective: Objective
     coded: Coded
@@ -39,29 +44,51 @@ class Analysis:
     def widest(self) -> tuple[Side, Side]:
         return self.free.side(1, math.inf), self.free.side(-1, math.inf)
 
-    def at(self, strength: float) -> "Bounds":
-        """No strength gives wider bounds than no limit does."""
-        strength, reach, ends = as_strength(strength), normal_reach(self.confidence), []
-        for sign, widest in zip((1, -1), self.widest, strict=True):
+    @cached_property
+    def narrowest(self) -> np.ndarray:
+        """Estimates that cross by no more than their sampling error are of one point."""
+        ends = self._ends(1, self.limited[:1])
+        if ends[:, 0].sum() > 0:
+            point = min(max((ends[0, 0] - ends[1, 0]) / 2, ends[0, 1]), -ends[1, 1])
+            ends[:, 0] = point, -point
+        return ends
+
+    def _ends(self, strength: float, methods: Sequence[Method]) -> np.ndarray:
+        """For each sign, the least that it times the value can be: as estimated, and with the sampling error."""
+        reach, ends = normal_reach(self.confidence), []
+        for sign, widest, opposite in zip((1, -1), self.widest, self.widest[::-1], strict=True):
             sides = [widest]
             try:
-                sides += [] if math.isinf(strength) else [self.limited.side(sign, strength)]
+                sides += [method.side(sign, strength) for method in methods]
             except NotConverged as error:
-                warnings.warn(f"{error} That bound is the one for no limit, which still holds.", stacklevel=3)
+                warnings.warn(f"{error} That bound is the one for no limit, which still holds.", stacklevel=4)
             if len(sides) > 1:
-                self.objective.require_range(sign, sides[1].outer(-reach))
+                self.objective.require_range(sign, max(side.outer(-reach) for side in sides[1:]))
             sides = [side.allowing_for_unseen(sign, self.objective.rewards, reach) for side in sides]
-            ends.append((sign * max(side.value for side in sides), sign * max(side.outer(reach) for side in sides)))
-        (low, lowest), (high, highest) = ends
-        if lowest - highest > ROUNDING * max(abs(lowest), abs(highest), 1):
+            value = min(max(side.value for side in sides), max(-opposite.value, widest.value))
+            ends.append((value, max(side.outer(reach) for side in sides)))
+        return np.array(ends)
+
+    def at(self, strength: float) -> "Bounds":
+        """No strength gives wider bounds than no limit does, or narrower ones than strength 1."""
+        if math.isinf(strength := as_strength(strength)):
+            ends = own = self._ends(strength, ())
+        else:
+            own = self.narrowest if strength == len(self.limited) == 1 else self._ends(strength, self.limited)
+            ends = self.narrowest if strength == 1 else np.minimum(own, self.narrowest)
+        (low, lowest), (high, highest) = ends[0].tolist(), (-ends[1]).tolist()
+        if _cross(ends):
             raise NotIdentifiable(
                 f"At strength {strength:g} the bounds cross: the value would be at least {low:.6g} and at most "
                 f"{high:.6g}. So the logs contradict the range of returns, or the state is not all that matters. "
                 "State a wider range, or check the graph."
             )
-        if low > high:  # By no more than their sampling error, so the two estimates are of one point.
-            low = high = min(max((low + high) / 2, lowest), highest)
-        return Bounds(low + 0.0, high + 0.0, (min(lowest, low), max(highest, high)), strength, self)
+        return Bounds(low + 0.0, high + 0.0, (min(lowest, low), max(highest, high)), strength, _cross(own), self)
+
+
+def _cross(ends: np.ndarray) -> bool:
+    """Whether the lower bound is above the upper, even with their sampling error."""
+    return bool(ends[:, 1].sum() > ROUNDING * np.abs(ends[:, 1]).max(initial=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +96,14 @@ class Bounds:
     """The least and the most that a value can be, if no hidden confounder is stronger than ``strength``.
 
     ``low`` and ``high`` are estimates. ``interval`` adds their sampling error, and ``value in bounds`` asks about it.
+    ``contradicted`` says that the logs themselves show more confounding than that, so that the figures mean nothing.
     """
 
     low: float
     high: float
     interval: tuple[float, float]
     strength: float
+    contradicted: bool
     _analysis: Analysis = field(repr=False)
 
     @property
@@ -92,19 +121,20 @@ class Bounds:
     @cached_property
     def overlap(self) -> Overlap:
         """What the logs lack, leaving confounding aside."""
-        return self._analysis.limited.side(1, 1).overlap(self._analysis.coded)
+        return self._analysis.limited[0].side(1, 1).overlap(self._analysis.coded)
 
     def at(self, strength: float) -> "Bounds":
         """The bounds at another strength."""
         return self._analysis.at(strength)
 
     def sensitivity(self, strengths: Iterable[float] = STRENGTHS) -> "pd.DataFrame":
-        """A row of `to_frame` for each strength."""
+        """A row of `to_frame` for each strength, and a column ``contradicted`` if any is."""
         import pandas as pd
 
-        if not (frames := [self.at(strength).to_frame() for strength in strengths]):
+        if not (found := [self.at(strength) for strength in strengths]):
             raise QueryError("There are no strengths. Give one or more, such as [1, 2, 4].")
-        return pd.concat(frames, ignore_index=True)
+        table = pd.concat([item.to_frame() for item in found], ignore_index=True)
+        return table.assign(contradicted=flags) if any(flags := [item.contradicted for item in found]) else table
 
     def tipping_point(self, value: SupportsFloat) -> float:
         """The least strength at which the interval holds ``value``, or infinity if no finite strength does."""
@@ -149,7 +179,9 @@ class Bounds:
 
     @property
     def _limit(self) -> str:
-        return "under any confounding" if math.isinf(self.strength) else f"at strength {self.strength:g}"
+        if math.isinf(self.strength):
+            return "under any confounding"
+        return f"at strength {self.strength:g}" + ", which the logs contradict" * self.contradicted
 
     def __contains__(self, value: SupportsFloat) -> bool:
         return self.interval[0] <= float(value) <= self.interval[1]

@@ -57,13 +57,13 @@ class Treatments(Episodewise):
         objective = Objective(1, None, going, limits, limits, len(rules))
         super().__init__(decisions, objective, list(filter(coded.is_continuous, rules)))
 
-    def side(self, sign: int, strength: float) -> Side:
+    def side(self, sign: int, strength: float, tuning: float | None = 1) -> Side:
         if self.natural and not math.isinf(strength):
             raise NotIdentifiable(
                 f"The rule for `{self.natural[0]}` reads its logged value, which a confounder moves. "
                 "Leave out the strength, or give a rule that reads only earlier columns."
             )
-        return super().side(sign, strength)
+        return super().side(sign, strength, tuning)
 
 
 def _contexts(graph: nx.DiGraph, rules: dict[str, Rule], outcome: str, logged: set[str]) -> dict[str, tuple[str, ...]]:

@@ -18,6 +18,7 @@ from causal_rl.scm.timed import DoLike
 
 MethodName = Literal["auto", "tabular", "fitted"]
 GAPS_NAMED = 3
+LATE_STEPS = "episodes that go on long enough, and keep to the policy's actions throughout"
 
 
 def value_from_logs(
@@ -130,7 +131,7 @@ def _between(low: float, high: float, objective: Objective) -> float:
 def _lack_of_overlap(overlap: Overlap, limit: float) -> str:
     assert overlap.unsupported is not None
     named = [
-        ", ".join(f"{name}={value}" for name, value in row.dropna().items()) or "steps past those that the logs carry"
+        ", ".join(f"{name}={value}" for name, value in row.dropna().items()) or LATE_STEPS
         for _, row in overlap.unsupported.drop(columns="share").head(GAPS_NAMED).astype(object).iterrows()
     ]
     return (
