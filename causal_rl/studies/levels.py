@@ -6,32 +6,31 @@ from pathlib import Path
 
 from causal_rl.envs.minigrid_levels import ROOMS, MiniGridLevels
 from causal_rl.exploration.encoders import EncoderName
-from causal_rl.exploration.levels.sampler import Mixture
+from causal_rl.exploration.levels.sampler import MILD_PLR, MILD_TARGETING, Mixture
 from causal_rl.exploration.ppo import Settings
 from causal_rl.studies.replay import Game, ReplayConfig, learning_curves, require_games
 from causal_rl.studies.replay_summary import figures, tables
 from causal_rl.studies.study import Row, Study
 
 TUNED = Settings(rollout_steps=32, minibatches=4, learning_rate=4e-3, discount=0.99)
-TUNED_PLR = Mixture(temperature=1.0, staleness=0.05)
-TUNED_TARGETING = replace(TUNED_PLR, exploration=0.05)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LevelsConfig(ReplayConfig):
     """A game is a name in `ROOMS`, or the id of a MiniGrid environment.
 
-    The samplers are tuned too. At the published temperatures, a rollout's many short episodes all go to one level.
+    The samplers have their defaults. At the published temperatures, a rollout's many episodes all go to one level.
     """
 
+    seeds: int = 16
     games: tuple[str, ...] = tuple(ROOMS)
     steps: int = 393_216
     copies: int = 128
     evaluations: int = 12
     encoder: EncoderName = "small"
     ppo: Settings = TUNED
-    plr: Mixture = TUNED_PLR
-    targeting: Mixture = TUNED_TARGETING
+    plr: Mixture = MILD_PLR
+    targeting: Mixture = MILD_TARGETING
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -35,8 +35,9 @@ class Mixture:
 
 PUBLISHED_PLR = Mixture(temperature=0.1, staleness=0.1)
 PUBLISHED_TARGETING = Mixture(temperature=0.08, staleness=0.05, exploration=0.05)
-MILD = Mixture(temperature=3.0, staleness=0.3, exploration=0.3)
-"""The default. The published temperatures give nearly all of a rollout to one level, which can stop the learning."""
+MILD_PLR = Mixture(temperature=3.0, staleness=0.3)
+MILD_TARGETING = replace(MILD_PLR, exploration=0.05)
+"""The defaults. The published temperatures give nearly all of a rollout to one level, which can stop the learning."""
 
 
 class LevelSampler:
@@ -189,7 +190,7 @@ def _mixture(strategy: Strategy, **asked: float | None) -> Mixture:
     unused = {"uniform": list(changes), "plr": ["exploration"] if changes.get("exploration") else []}.get(strategy)
     if unused:
         raise QueryError(f'"{strategy}" has no use for {listing(unused)}. Leave it out, or pick another strategy.')
-    mixture = replace(replace(MILD, exploration=0) if strategy == "plr" else MILD, **changes)
+    mixture = replace(MILD_PLR if strategy == "plr" else MILD_TARGETING, **changes)
     return Mixture(*map(float, asdict(mixture).values()))
 
 
