@@ -59,7 +59,8 @@ def run_study(
 def finish(orders: Sequence[Order], workers: int, scheduler: Any) -> list[Tables]:
     """Keep each run as it comes, and summarise each study after its last. An error is raised only at the end."""
     as_count(workers, "workers", 1)
-    places, jobs, left, tables, errors = [], [], [], {}, dict[tuple[int, str, type], Exception]()
+    places, jobs, left, tables = [], [], list[int](), {}
+    errors: dict[tuple[int, str, type], Exception] = {}
 
     def failed(number: int, method: str, what: str, error: Exception) -> None:
         if errors.setdefault((number, method, type(error)), error) is error:

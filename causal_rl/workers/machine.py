@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -19,6 +20,8 @@ def on_this_machine(jobs: Sequence[Job], workers: int) -> Iterator[tuple[int, Ou
     """Each worker is a pool of one. In a shared pool, such as ``joblib.Parallel``'s, one death ends every job."""
     from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
+    # joblib replaces a worker that has grown by 300 MB, between jobs and with no harm, and then warns.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
     packs, waiting, deaths = packed(jobs), deque(range(len(jobs))), Counter[int]()
     running: dict[Future, tuple[int, Any]] = {}
 
