@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 def step_graph(world: World) -> "nx.DiGraph":
     import networkx as nx
 
-    graph = nx.DiGraph()
+    graph = nx.DiGraph(discount=world.model.discount)
+    if world.model.horizon:
+        graph.graph["horizon"] = world.model.horizon
     graph.add_nodes_from((name, _attributes(world, name, 0)) for name in world.dynamics.state)
     for name, parents in _families(world, world.step(0)):
         graph.add_node(name, **_attributes(world, name, 0))
