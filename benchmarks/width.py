@@ -159,20 +159,20 @@ def time_call(name):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
     def warm(scale):
-        return first if (first := seconds(scale)) > 2 else min(first, seconds(scale))
+        return first if (first := seconds(scale)) > 5 else min(first, seconds(scale))
 
     print(json.dumps([seconds(1), warm(1), peak(), warm(10), peak()]))
 
 
 def time_command(name, run):
-    """The first time has no kernels on disk yet."""
+    """The first time has no kernels on disk yet. Each size is run twice, and the second time is the warm one."""
     usual, found = f"{models.__file__}:reservoir", []
     with tempfile.TemporaryDirectory() as kernels:
-        for index, scale in enumerate((1, 1, 10) if name[-1] != "|" else (1, 1)):
+        for index, scale in enumerate((1, 1, 10, 10) if name[-1] != "|" else (1, 1)):
             model = usual if scale == 1 else f"{models.__file__}:large"
             words = shlex.split(COMMANDS[name].format(usual=usual, model=model, x=scale, run=index))
             _, usage = run(["causal_rl", *words], NUMBA_CACHE_DIR=kernels)
-            found += [usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024][: 2 if index else 1]
+            found += [usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024][: (1, 2, 0, 2)[index]]
     return found
 
 

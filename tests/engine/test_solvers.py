@@ -12,6 +12,7 @@ from scipy.optimize import linprog
 from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import spsolve
 
+import causal_rl as crl
 from causal_rl.engine.solvers import Tables, optimise, problem, step_error
 from causal_rl.errors import NeverEnds, NotConverged, QueryError
 
@@ -297,3 +298,14 @@ def test_idling_is_chosen_only_when_it_is_better(both_paths):
 def test_endless_reward_names_a_state_and_the_way_out(both_paths, successors, rewards):
     with pytest.raises(NeverEnds, match=r"From room 1, .*discount below 1 or a horizon.*`terminated`"):
         optimise(tabulate(successors, 1.0, rewards), 1.0, describe="room {}".format)
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.9999, 1.0])
+def test_a_small_chain_with_scattered_successors_matches_a_dense_solve(discount):
+    generator, states = np.random.default_rng(0), 800
+    moves = np.zeros((states, 1, states))
+    np.add.at(moves[:, 0], (np.arange(states).repeat(5), generator.integers(states, size=5 * states)), 0.2)
+    rewards = generator.random((states, 1))
+    found = crl.solve(crl.from_arrays(moves, rewards, terminal=[0], discount=discount))
+    exact = np.linalg.solve(np.eye(states - 1) - discount * moves[1:, 0, 1:], rewards[1:, 0])
+    assert np.asarray(found.v)[1:] == pytest.approx(exact, rel=1e-9)

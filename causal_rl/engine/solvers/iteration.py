@@ -85,7 +85,7 @@ class Evaluator:
         residual = chain.backup(values) - values
         with progress("Evaluating the policy") as advance:
             while (error := size(residual)) > (enough := goal(values) / 2):
-                if not self.methods or not chain.large or chain.narrow:
+                if not self.methods or chain.factorable:
                     self.methods = _methods(chain)
                 inverse = inverse or self.methods[0](chain)
                 refined = values + error * inverse(residual / error, max(enough / error / 2, 1e-10))
@@ -102,8 +102,10 @@ class Evaluator:
 
 def _methods(chain: Problem) -> list[Callable[[Problem], Inverse]]:
     """In the order to try them. Where successors are scattered, LU factors are nearly dense."""
-    if not chain.large or chain.narrow:
+    if chain.factorable:
         return [_by_factors]
+    if not chain.large:
+        return [_by_krylov, _by_factors]
     if chain.local:
         return [_by_sweeps, _by_krylov, _by_factors]
     return [_by_krylov, _by_sweeps, _by_factors] if chain.states <= SCATTERED_FACTORS else [_by_krylov, _by_sweeps]
@@ -120,13 +122,14 @@ def _by_sweeps(chain: Problem) -> Inverse:
 
 
 def _by_krylov(chain: Problem) -> Inverse:
-    """BiCGSTAB, preconditioned by one Gauss-Seidel sweep in each direction."""
+    """BiCGSTAB, preconditioned by one Gauss-Seidel sweep in each direction if that is worth loading Numba."""
     from scipy.sparse.linalg import LinearOperator, bicgstab
 
-    from causal_rl.engine.solvers.sweeps import there_and_back
+    matrix, preconditioner = _matrix(chain), None
+    if chain.large:
+        from causal_rl.engine.solvers.sweeps import there_and_back
 
-    matrix = _matrix(chain)
-    preconditioner = LinearOperator(matrix.shape, partial(there_and_back, chain), dtype=float)
+        preconditioner = LinearOperator(matrix.shape, partial(there_and_back, chain), dtype=float)
 
     def inverse(right: Floats, precision: float) -> Floats:
         with np.errstate(all="ignore"):  # A breakdown shows in the residual.

@@ -17,6 +17,7 @@ Flags = NDArray[np.bool_]
 Goal = Callable[[Floats], float]  # The residual max|TV − V| to aim for, given the values so far.
 
 SMALL = 2000  # Up to this many states, a direct solve is over before Numba would have loaded.
+FAR = 128  # A move over more indices than this is no step on a small grid.
 NOTHING = np.empty(0)
 
 
@@ -148,6 +149,15 @@ class Problem:
         """Whether neighbouring states move to neighbouring states, as on a grid, judged by a sample."""
         successors = self.transitions.indices
         return len(np.unique(successors[len(successors) // 2 :][:512] // 16)) < 100
+
+    @cached_property
+    def factorable(self) -> bool:
+        """Whether a chain's LU factors stay sparse. Many moves to far indices fill them in, even in a small one."""
+        if self.large:
+            return self.narrow
+        moves = self.transitions
+        distances = np.abs(moves.indices - np.repeat(self.owners, np.diff(moves.indptr)))
+        return np.count_nonzero(distances > FAR) < 1.5 * max(self.states, 2 * FAR)
 
     @cached_property
     def narrow(self) -> bool:

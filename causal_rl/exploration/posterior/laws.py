@@ -22,7 +22,11 @@ class Returns:
 
     def add(self, places: np.ndarray, returns: np.ndarray) -> None:
         """Merge a batch by Chan's formula, which loses no digits to a large mean. ``places`` are flat indices."""
-        places, groups, added = np.unique(places, return_inverse=True, return_counts=True)
+        if len(places) < self.count.size:
+            places, groups, added = np.unique(places, return_inverse=True, return_counts=True)
+        else:  # Counting is quicker than sorting.
+            counts = np.bincount(places)
+            places, groups, added = np.flatnonzero(counts), (np.cumsum(counts > 0) - 1)[places], counts[counts > 0]
         average = np.bincount(groups, returns) / added
         before, shift = self.count.flat[places], average - self.average.flat[places]
         share = added / (before + added)
