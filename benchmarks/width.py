@@ -58,6 +58,7 @@ def random_arrays(states):
     return crl.from_arrays(moves, generator.random((states, 4)), discount=0.95)
 
 
+@functools.cache
 def frozen_lake(cells):
     import gymnasium
     from gymnasium.envs.toy_text.frozen_lake import generate_random_map
