@@ -14,6 +14,7 @@ KEY, DRAWS, STALEST = range(3)
 _TICK, _TICKS_A_DRAW = np.uint64(GOLDEN), 2**32 + 1
 _uniform = VOCABULARY["uniform"]
 _kernel = njit(cache=True, error_model="numpy")
+_inlined = njit(cache=True, error_model="numpy", forceinline=True)
 
 
 @_kernel
@@ -34,16 +35,16 @@ def draw_places(
     A draw's noise is a hash of its number, so it does not matter how many are asked for at once.
     """
     places, before, size = np.empty(count, np.int64), np.empty(count, np.int64), len(drawn_at)
-    least, most = _area(1.5, power) - 1, _area(size + 0.5, power)
+    envelope = _area(1.5, power) - 1, _area(size + 0.5, power), 2 - _end(_area(2.5, power) - 2.0**-power, power)
     for index in range(count):
         at = clock[KEY] + clock[DRAWS] * _TICKS_A_DRAW
         law = _noise(at)
         if clock[DRAWS] < len(opening):
             place = opening[clock[DRAWS]]
         elif law < bounds[0]:
-            place = _at_rank(_zipf(at + 2, power, size, least, most) - 1, by_score, scores, at + 1)
+            place = _at_rank(_zipf(at + 2, power, size, envelope) - 1, by_score, scores, at + 1)
         elif law < bounds[1]:
-            place = _at_rank(_zipf(at + 2, power, size, least, most) - 1, by_disagreement, disagreements, at + 1)
+            place = _at_rank(_zipf(at + 2, power, size, envelope) - 1, by_disagreement, disagreements, at + 1)
         elif law < bounds[2]:
             place = _by_staleness(at + 1, clock, drawn_at)
         else:
@@ -55,12 +56,12 @@ def draw_places(
     return places, before
 
 
-@_kernel
+@_inlined
 def _noise(at: int) -> float:
     return _uniform(np.uint64(at) * _TICK)
 
 
-@_kernel
+@_inlined
 def _at_rank(rank: int, order: np.ndarray, scores: np.ndarray, at: int) -> int:
     """Any of the levels that tie there."""
     score = scores[order[rank]]
@@ -70,29 +71,36 @@ def _at_rank(rank: int, order: np.ndarray, scores: np.ndarray, at: int) -> int:
     return order[rank]
 
 
-@_kernel
-def _zipf(at: int, power: float, size: int, least: float, most: float) -> int:
+@_inlined
+def _zipf(at: int, power: float, size: int, envelope: tuple[float, float, float]) -> int:
     """P(k) ∝ k^−power for k from 1 to ``size``, by rejection and inversion. A table would be searched out of the cache.
 
-    The `_area` from k − ½ to k + ½ is at least k^−power, and a point in that much of its upper end is accepted. Points
-    are drawn from ``least`` to ``most``.
+    The `_area` from k − ½ to k + ½ is at least k^−power, and a point in that much of its upper end is accepted.
+    ``envelope`` holds the least and most area to draw, and how far below k a point is accepted for every k.
     """
+    least, most, slack = envelope
     while True:
         area = least + _noise(at) * (most - least)
-        logarithm = area if power == 1 else math.log1p(max((1 - power) * area, -1.0)) / (1 - power)
-        rank = max(1, int(min(math.exp(logarithm), size) + 0.5))
-        if rank == 1 or area >= _area(rank + 0.5, power) - math.pow(rank, -power):
+        point = _end(area, power)
+        rank = max(1, int(min(point, size) + 0.5))
+        if rank == 1 or rank - point <= slack or area >= _area(rank + 0.5, power) - math.pow(rank, -power):
             return rank
         at += 1
 
 
-@_kernel
+@_inlined
 def _area(end: float, power: float) -> float:
     """∫ x^−power dx, from 1."""
     return math.log(end) if power == 1 else math.expm1((1 - power) * math.log(end)) / (1 - power)
 
 
-@_kernel
+@_inlined
+def _end(area: float, power: float) -> float:
+    """The inverse of `_area`."""
+    return math.exp(area if power == 1 else math.log1p(max((1 - power) * area, -1.0)) / (1 - power))
+
+
+@_inlined
 def _by_staleness(at: int, clock: np.ndarray, drawn_at: np.ndarray) -> int:
     """By rejection, against the age of the stalest level."""
     if clock[STALEST] < 0:
@@ -109,10 +117,10 @@ def _by_staleness(at: int, clock: np.ndarray, drawn_at: np.ndarray) -> int:
 
 
 @_kernel
-def take_back(places: np.ndarray, before: np.ndarray, clock: np.ndarray, drawn_at: np.ndarray) -> None:
-    """Undo the latest draws."""
-    for index in range(len(places) - 1, -1, -1):
+def take_back(count: int, places: np.ndarray, before: np.ndarray, clock: np.ndarray, drawn_at: np.ndarray) -> None:
+    """Undo the last ``count`` of these draws."""
+    for index in range(len(places) - 1, len(places) - 1 - count, -1):
         drawn_at[places[index]] = before[index]
         if clock[STALEST] >= 0 and before[index] < drawn_at[clock[STALEST]]:
             clock[STALEST] = places[index]
-    clock[DRAWS] -= len(places)
+    clock[DRAWS] -= count

@@ -14,7 +14,7 @@ class Episodes:
         self.unfinished = np.empty((0, 4))
         """For each copy's episode in progress: its level's place, its steps, and the sums of its two measures."""
 
-    def place(self, level: object) -> int:
+    def place(self, level: int) -> int:
         whole = isinstance(level, int | np.integer) and 0 <= level < 2**63
         if not whole or (place := _place(self._levels, self._sorter, int(level))) < 0:
             raise QueryError(f"Level {level} is not a training level. Report only those that are.")
@@ -33,7 +33,7 @@ class Episodes:
                 raise QueryError("The rollout's advantages and disagreements must be finite, and some are not.")
             raise QueryError("A copy changes level within an episode. `ended` must mark each episode's last step.")
         self.unfinished = running
-        return _latest(keys // levels.size, means, keys.argsort())
+        return _latest(keys, levels.size, means, keys.argsort())
 
 
 @njit(cache=True)
@@ -82,10 +82,12 @@ def _tally(
 
 
 @njit(cache=True)
-def _latest(places: np.ndarray, means: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _latest(
+    keys: np.ndarray, span: int, means: np.ndarray, order: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     kept, scores, disagreements, count = np.empty(len(order), np.int64), np.empty(len(order)), np.empty(len(order)), 0
     for episode in order:
-        count += count == 0 or kept[count - 1] != places[episode]
-        kept[count - 1] = places[episode]
+        count += count == 0 or kept[count - 1] != keys[episode] // span
+        kept[count - 1] = keys[episode] // span
         scores[count - 1], disagreements[count - 1] = means[episode, 0], means[episode, 1]
     return kept[:count], scores[:count], disagreements[:count]

@@ -8,7 +8,7 @@ from causal_rl.exploration.levels.ranking import Ranking
 
 _STEEPEST = 1000.0
 """At this power, the second rank already has no chance."""
-_BLOCKS, _LONGEST_BLOCK = 4, 128
+_BLOCKS, _LONGEST_BLOCK = 3, 128
 _UNSORTED = np.empty(0, np.int32)
 
 
@@ -22,7 +22,10 @@ class Laws:
     left over are taken back. That changes no draw.
     """
 
-    def __init__(self, size: int, temperature: float, shares: tuple[float, float, float, float], seed: int) -> None:
+    def __init__(
+        self, levels: np.ndarray, temperature: float, shares: tuple[float, float, float, float], seed: int
+    ) -> None:
+        self._levels, size = levels, len(levels)
         self.by_score, self.by_disagreement = Ranking(size), Ranking(size)
         self._shares, self._bounds = shares, tuple((np.cumsum(shares)[:3] / np.cumsum(shares)[3]).tolist())
         self._power = min(1 / temperature, _STEEPEST)
@@ -33,7 +36,8 @@ class Laws:
         self.entropy, self.first_pass, self._drawn_at = entropy, first_pass, drawn_at
         self._opening = first_pass if any(self._shares[:3]) else first_pass[:0]
         self._clock = np.array([stream(str(entropy)) >> 2, drawn_at.max(), -1], np.int64)
-        self._ahead = self._before = first_pass[:0]
+        self._ahead: list[int] = []
+        self._places = self._before = first_pass[:0]
         self._block, self._updated_at = 0, self.draws
 
     @property
@@ -46,11 +50,13 @@ class Laws:
         self._take_back()
         return self._drawn_at
 
-    def draw(self, count: int) -> np.ndarray:
+    def draw(self, count: int) -> list[int]:
+        """Levels, not their places."""
         if count > len(self._ahead):
             self._draw_ahead(max(count, self._block))
-        places, self._ahead = self._ahead[:count], self._ahead[count:]
-        return places
+        levels = self._ahead[:count]
+        del self._ahead[:count]
+        return levels
 
     def assign(self, places: np.ndarray, scores: np.ndarray, disagreements: np.ndarray) -> None:
         """``places`` must rise."""
@@ -70,7 +76,7 @@ class Laws:
     def _draw_ahead(self, count: int) -> None:
         self._take_back()
         replays, score, disagreement = self.draws + count > len(self._opening), self.by_score, self.by_disagreement
-        self._ahead, self._before = draw_places(
+        self._places, self._before = draw_places(
             count,
             self._clock,
             self._drawn_at,
@@ -82,8 +88,9 @@ class Laws:
             disagreement.order if replays and self._shares[1] else _UNSORTED,
             disagreement.scores,
         )
+        self._ahead = self._levels[self._places].tolist()
 
     def _take_back(self) -> None:
-        if len(self._ahead):
-            take_back(self._ahead, self._before[-len(self._ahead) :], self._clock, self._drawn_at)
-            self._ahead = self._ahead[:0]
+        if self._ahead:
+            take_back(len(self._ahead), self._places, self._before, self._clock, self._drawn_at)
+            self._ahead = []

@@ -22,11 +22,7 @@ class Ranking:
     def assign(self, places: np.ndarray, scores: np.ndarray) -> None:
         """``places`` must rise. Each is cut out of the order and put back where it now belongs, all in one pass."""
         if self._order is not None:
-            leaving = ranks(self._order, self.scores, self.scores[places], places)
-            leaving.sort()
-            best_first = (-scores).argsort(kind="stable")
-            arriving = ranks(self._order, self.scores, scores[best_first], moved := places[best_first])
-            self._order = _spliced(self._order, leaving, arriving, moved)
+            self._order = _reordered(self._order, self.scores, places, scores)
         self.scores[places] = scores
 
     def load(self, scores: np.ndarray) -> None:
@@ -57,6 +53,14 @@ def ranks(order: np.ndarray, scores: np.ndarray, sought: np.ndarray, places: np.
             found[search] += half * ((theirs[search] > sought[search]) | (tied & (others[search] < places[search])))
         width -= half
     return found
+
+
+@njit(cache=True)
+def _reordered(order: np.ndarray, scores: np.ndarray, places: np.ndarray, new: np.ndarray) -> np.ndarray:
+    old = scores[places]
+    were, will_be = np.argsort(-old, kind="mergesort"), np.argsort(-new, kind="mergesort")
+    leaving = ranks(order, scores, old[were], places[were])
+    return _spliced(order, leaving, ranks(order, scores, new[will_be], places[will_be]), places[will_be])
 
 
 @njit(cache=True)

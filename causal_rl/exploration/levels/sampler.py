@@ -73,7 +73,7 @@ class LevelSampler:
         self.require_unseen(held_out)
         self.mixture = _mixture(strategy, temperature=temperature, staleness=staleness, exploration=exploration)
         shares = _shares(strategy, self.mixture)
-        self._laws = Laws(len(self.levels), self.mixture.temperature, shares, as_seed(seed))
+        self._laws = Laws(self.levels, self.mixture.temperature, shares, as_seed(seed))
         self._episodes = Episodes(self.levels)
 
     def __repr__(self) -> str:
@@ -86,7 +86,7 @@ class LevelSampler:
     def sample_many(self, count: int) -> list[int]:
         """What ``count`` calls of `sample` would give."""
         count = count if type(count) is int and count > 0 else as_count(count, "count")  # Most calls skip the check.
-        return self.levels[self._laws.draw(count)].tolist()
+        return self._laws.draw(count)
 
     def update(self, level: int, score: float, disagreement: float = 0.0) -> None:
         """Take in one finished episode. PLR's ``score`` is its mean |GAE advantage|."""

@@ -24,16 +24,16 @@ class ClippedAdam:
     @torch.no_grad()
     def step(self) -> None:
         """Descend the parameters' gradients, and clear them. Nothing moves unless they are finite."""
-        settings, gradients = self._settings, [weight.grad for weight in self._parameters]
+        settings = self._settings
+        gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in self._parameters]
         for weight in self._parameters:
             weight.grad = None
         norm = math.hypot(*torch.stack(list(map(torch.linalg.vector_norm, gradients))).tolist())
         if not math.isfinite(norm):
             raise NotConverged("The gradient is not finite.")
         excess = gradients[0].new_full((), max(norm / settings.gradient_norm, 1))
-        state = self._means, self._squares, [], self._steps
-        rates = {"lr": settings.learning_rate, "eps": settings.adam_epsilon}
-        adam(self._parameters, gradients, *state, fused=True, grad_scale=excess, **rates, **_USUAL)
+        options = _USUAL | {"lr": settings.learning_rate, "eps": settings.adam_epsilon, "grad_scale": excess}
+        adam(self._parameters, gradients, self._means, self._squares, [], self._steps, fused=True, **options)
 
     def state(self) -> dict[str, Tensor]:
         """Every statistic, by name. Writing to them restores the optimiser."""
