@@ -14,6 +14,7 @@ from causal_rl.engine.purity import without_noise
 from causal_rl.engine.tracing import Graph, Node, Untraceable, trace
 from causal_rl.engine.tracing.expressions import Formula
 from causal_rl.errors import UncompiledWarning
+from causal_rl.scm.distributions import Count, Distribution
 from causal_rl.scm.domains import LARGEST_INTEGER, as_number
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.outcomes import distinct_rows
@@ -23,6 +24,7 @@ from causal_rl.scm.variables import Variable, as_batch
 
 Columns = dict[str, np.ndarray]
 MOST_LISTED = 2**22
+FEWEST_GUESSED = 64
 _warned: set[tuple[str, Any]] = set()
 
 
@@ -37,7 +39,14 @@ class Evaluator:
         return self.checked(variable, self.unchecked(variable, columns, size, u, step), columns, step)
 
     def unchecked(self, variable: Variable, columns: Columns, size: int, u: Any, step: int | None) -> np.ndarray:
-        law, parameters = variable.law, self.parameters(variable, columns, size, step)
+        law, guessing = variable.law, size >= FEWEST_GUESSED and self.program.spread_out.intersection(variable.parents)
+        if guessing and law.shortcut:
+            values, sure = law.shortcut(self, columns, u, step)
+            if len(rows := np.flatnonzero(~sure)):
+                rest = take({name: columns[name] for name in variable.parents if name in columns}, rows)
+                values[rows] = _from_tables(law, u[rows], self.parameters(variable, rest, len(rows), step))
+            return values
+        parameters = self.parameters(variable, columns, size, step)
         if not variable.random:
             return parameters[0] if np.ndim(parameters[0]) else _column([parameters[0]]).repeat(size)
         if isinstance(law, ScipyLaw):
@@ -47,15 +56,12 @@ class Evaluator:
             formula = self._formula(law, law.quantile, arguments, [law.continuous] + [False] * len(parameters))
             assert not isinstance(formula, str), formula
             return formula(arguments, size)[0]
-        chunk = max(1, int(MOST_LISTED // law.width(*parameters)))
-        pieces = []
-        for first in range(0, size, chunk):
-            rows = slice(first, first + chunk)
-            table, laws = law.outcomes(
-                len(u[rows]), *(item[rows] if isinstance(item, np.ndarray) else item for item in parameters)
-            )
-            pieces.append(table.quantiles(laws, u[rows]))
-        return np.concatenate(pieces)
+        if not (guessing and isinstance(law, Count)):
+            return _from_tables(law, u, parameters)
+        values, sure = law.guessed(u, *parameters)
+        if len(rows := np.flatnonzero(~sure)):
+            values[rows] = _from_tables(law, u[rows], _at_rows(parameters, rows))
+        return values
 
     def parameters(self, variable: Variable, columns: Columns, size: int, step: int | None) -> list[Any]:
         """A column for each parameter of the variable's law that is a mechanism, and the constants as they are."""
@@ -236,6 +242,20 @@ class _Routine:
         if self.vector:
             return np.column_stack(values).astype(float, copy=False), fault
         return values[0].astype(np.int64) if values[0].dtype == bool else values[0], fault
+
+
+def _from_tables(law: Distribution, u: np.ndarray, parameters: list[Any]) -> np.ndarray:
+    """Draws of a discrete law, by listing its outcomes for each distinct row of parameters."""
+    chunk, pieces = max(1, int(MOST_LISTED // law.width(*parameters))), []
+    for first in range(0, len(u), chunk):
+        rows = slice(first, first + chunk)
+        table, laws = law.outcomes(len(u[rows]), *_at_rows(parameters, rows))
+        pieces.append(table.quantiles(laws, u[rows]))
+    return np.concatenate(pieces)
+
+
+def _at_rows(parameters: list[Any], rows: Any) -> list[Any]:
+    return [item[rows] if isinstance(item, np.ndarray) else item for item in parameters]
 
 
 def _column(numbers: Any) -> np.ndarray:

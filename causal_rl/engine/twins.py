@@ -14,7 +14,16 @@ import numpy as np
 
 from causal_rl.engine.columns import Columns, Evaluator
 from causal_rl.scm.couplings import Noise, given_draw, noise_interval
-from causal_rl.scm.distributions import Categorical, Distribution, Listed, Normal, Point, Uniform
+from causal_rl.scm.distributions import (
+    LARGEST_STEADY_MEAN,
+    Categorical,
+    Count,
+    Distribution,
+    Listed,
+    Normal,
+    Point,
+    Uniform,
+)
 from causal_rl.scm.domains import FLAG, REALS
 from causal_rl.scm.dynamics import in_causal_order
 from causal_rl.scm.mechanisms import Mechanism
@@ -246,8 +255,20 @@ def _sharing(own: Variable, seen: Variable | None, noise: Noise) -> list[Variabl
                 drawn = np.where(sd > 0, centre + np.divide(scale, sd) * (columns[seen.name] - mean), drawn)
         return [drawn]
 
+    def shortcut(
+        evaluator: Evaluator, columns: Columns, u: np.ndarray, step: int | None
+    ) -> tuple[Integers, np.ndarray]:
+        """A noise from the seen count's interval, and the other count's quantile there."""
+        assert isinstance(seen.law, Count) and isinstance(own.law, Count)
+        first, second = (evaluator.parameters(item, columns, len(u), step) for item in (seen, own))
+        top, share = seen.law.at_most(columns[seen.name], *first), seen.law.density(columns[seen.name], *first)
+        values, sure = own.law.guessed(top - (1 - u) * share, *second)
+        return values, sure & (seen.law.mean(*first) <= LARGEST_STEADY_MEAN)
+
     if all(not item.law.continuous and _listable(item.law) for item in (own, seen)):
-        return [replace(own, law=_Paired(paired, reads), noise=again)]
+        law = _Paired(paired, reads)
+        law.shortcut = shortcut if all(isinstance(item.law, Count) for item in (own, seen)) else None
+        return [replace(own, law=law, noise=again)]
     shared = Variable(f"({own.name} noise)", _Within(interval, reads), None, again)
     return [shared, replace(own, law=_Carried(carried, [*reads, shared.name]))]
 

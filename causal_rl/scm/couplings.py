@@ -56,11 +56,12 @@ def given_draw(
 
 
 def _padded(table: Outcomes, laws: Integers) -> tuple[np.ndarray, Floats]:
-    source, places = table.spread(laws)
-    where, shape = (source, places - table.starts[laws][source]), (len(laws), int(table.counts[laws].max()))
+    distinct, rows = np.unique(laws, return_inverse=True)
+    source, places = table.spread(distinct)
+    where, shape = (source, places - table.starts[distinct][source]), (len(distinct), int(table.counts[distinct].max()))
     values, probabilities = np.zeros(shape, table.values.dtype), np.zeros(shape)
     values[where], probabilities[where] = table.values[places], table.probabilities[places]
-    return values, probabilities
+    return values[rows], probabilities[rows]
 
 
 def _overlaps(seen: np.ndarray, ours: np.ndarray, p: Floats, theirs: np.ndarray, q: Floats) -> Floats:
@@ -70,14 +71,13 @@ def _overlaps(seen: np.ndarray, ours: np.ndarray, p: Floats, theirs: np.ndarray,
     )
     upper = above < below
     start = np.where(upper, above, below)
-    rising, falling = (np.pad(np.cumsum(item, axis=1), ((0, 0), (1, 0))) for item in (q, q[:, ::-1]))
     # Both edges are sums, since a difference would lose a tiny edge beside a large probability.
-    begins, ends = (
-        np.where(upper, falling[:, -2::-1], rising[:, :-1]),
-        np.where(upper, falling[:, :0:-1], rising[:, 1:]),
-    )
+    edges = np.zeros((len(q), q.shape[1] + 1))
+    np.cumsum(np.where(upper, q[:, ::-1], q), axis=1, out=edges[:, 1:])
+    begins, ends = edges[:, :-1], edges[:, 1:]
     overlap = np.minimum(ends, start + share) - np.maximum(begins, start)
-    return np.where(overlap > 4 * ROUNDING * (start + share), overlap, 0.0)
+    overlap *= overlap > 4 * ROUNDING * (start + share)
+    return np.where(upper, overlap[:, ::-1], overlap)
 
 
 def _gumbel_odds(seen: np.ndarray, ours: np.ndarray, p: Floats, theirs: np.ndarray, q: Floats) -> Floats:

@@ -20,6 +20,9 @@ SUM_TOLERANCE = 1e-6
 NEGLIGIBLE_TAIL = 1e-16
 LARGEST_COUNT = 10**9
 
+MARGIN, LARGEST_STEADY_MEAN = 1e-9, 1e5
+"""Up to this mean, SciPy's distribution functions of counts err by far less than this margin."""
+
 
 class Distribution:
     """A law whose ``parameters`` are constants or mechanisms.
@@ -37,6 +40,8 @@ class Distribution:
     """What a parameter's function must return."""
     derive: Callable[..., list[Any]] | None = None
     """For a law with no parameters of its own: works them out from an evaluator and its columns."""
+    shortcut: Callable[..., tuple[Integers, np.ndarray]] | None = None
+    """For such a law: draws from an evaluator, its columns and the noise, with marks on those that are sure."""
 
     def __init__(self, *parameters: Any) -> None:
         self.parameters = tuple(map(self._parameter, self.names, parameters))
@@ -218,6 +223,39 @@ class Count(Distribution):
         weights, cut = self.trim(self.density(values, *columns), *columns)
         return Outcomes.dense(values, weights, cut), laws
 
+    def at_most(self, count: Any, *parameters: Any) -> Floats:
+        """The distribution function, at counts that can occur."""
+        raise NotImplementedError
+
+    def spread_and_skew(self, *parameters: Any) -> tuple[Any, Any]:
+        """The variance, and the third central moment over the variance."""
+        raise NotImplementedError
+
+    def guessed(self, u: Floats, *parameters: Any) -> tuple[Integers, np.ndarray]:
+        """Quantiles found without listing the laws, by a few steps from a Cornish-Fisher guess, and which are sure.
+
+        This is for rows that each have a law of their own. A sure one is well inside its count's share of the noise.
+        """
+        from scipy.special import ndtri
+
+        columns = [np.broadcast_to(item, len(u)) for item in parameters]
+        mean, (variance, skew), z = (
+            self.mean(*columns),
+            self.spread_and_skew(*columns),
+            ndtri(u.clip(MARGIN, 1 - MARGIN)),
+        )
+        first, last = self.window(*columns)
+        counts = np.clip(np.rint(mean + z * np.sqrt(variance) + skew * (z * z - 1) / 6), first, last)
+        sure, rows = np.zeros(len(u), bool), np.flatnonzero(mean <= LARGEST_STEADY_MEAN)
+        for _ in range(3):
+            laws = [column[rows] for column in columns]
+            above = self.at_most(counts[rows], *laws) - u[rows]
+            below = self.density(counts[rows], *laws) - above
+            sure[rows] = (above > MARGIN) & (below > MARGIN)
+            counts[rows] += (above < -MARGIN) * 1.0 - (below < -MARGIN)
+            rows = rows[np.minimum(above, below) < -MARGIN]
+        return counts.astype(np.int64), sure
+
     def trim(self, weights: Floats, *parameters: Any) -> tuple[Floats, float]:
         """Drop the upper tail where it is negligible, and say how much probability may be gone."""
         tail = np.cumsum(weights[:, ::-1], axis=1)[:, ::-1]
@@ -251,6 +289,14 @@ class Binomial(Count):
         logs = _log_poisson(n - k, n * (1 - p)) - _log_poisson(n, n) + _log_poisson(k, n * p)
         return np.exp(logs) * (k == value) * (k % 1 == 0)
 
+    def at_most(self, count: Any, n: Any, p: Any) -> Floats:
+        from scipy.special import betaincc
+
+        return np.where(count < n, betaincc(count + 1, np.maximum(n - count, 1), p), 1.0)
+
+    def spread_and_skew(self, n: Any, p: Any) -> tuple[Any, Any]:
+        return n * p * (1 - p), 1 - 2 * p
+
     def window(self, n: Any, p: Any) -> tuple[Any, Any]:
         reach = np.where(n <= self.LISTED_WHOLE, n, 9 * np.sqrt(n * p * (1 - p)) + quantiles.REACH)
         return np.maximum(0, np.floor(n * p - reach)), np.minimum(n, np.ceil(n * p + reach))
@@ -279,6 +325,14 @@ class Poisson(Count):
     def density(self, value: Any, rate: Any) -> Any:
         k = np.maximum(value, 0)
         return np.exp(_log_poisson(k, rate)) * (k == value) * (k % 1 == 0)
+
+    def at_most(self, count: Any, rate: Any) -> Floats:
+        from scipy.special import pdtr
+
+        return pdtr(count, rate)
+
+    def spread_and_skew(self, rate: Any) -> tuple[Any, Any]:
+        return rate, 1.0
 
     def window(self, rate: Any) -> tuple[Any, Any]:
         reach = 9 * np.sqrt(rate) + quantiles.REACH

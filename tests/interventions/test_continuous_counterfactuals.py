@@ -130,3 +130,16 @@ def test_a_reward_that_does_not_pin_the_noise_says_what_to_log():
         crl.counterfactual(model, 0.0, {"x": [0, 0.5], "reward": [-0.25, -1]}, episodes=200)
     result = crl.counterfactual(model, 0.0, {"x": [0, 0.5, 1], "reward": [-0.25, -1, None]}, do=PUSH, episodes=200)
     assert result.value.mean == pytest.approx(-(1.5**2) - 1.8**2)
+
+
+@pytest.mark.parametrize("seen", [3, 40])
+def test_a_count_whose_rate_is_hidden_keeps_its_noise(counter, seen):
+    model = counter(rate=crl.Uniform(2, 2.5), n=crl.Poisson(lambda rate, a: rate * (1 + a)), reward=lambda n: n)
+    found = crl.counterfactual(model, 0, pd.DataFrame({"n": [seen]}), do={"a": 1}).value
+    if seen == 40:  # Beyond the cut, it takes the nearest count that is left.
+        assert 28 < found.mean <= 40
+        return
+    rate, share = np.linspace(2, 2.5, 101)[:, None], (np.arange(200) + 0.5) / 200
+    chance = scipy.stats.poisson.pmf(seen, rate)
+    counts = scipy.stats.poisson.ppf(scipy.stats.poisson.cdf(seen - 1, rate) + share * chance, 2 * rate)
+    assert found.mean == pytest.approx(np.average(counts.mean(axis=1), weights=chance[:, 0]), abs=4 * found.stderr)

@@ -110,3 +110,17 @@ def test_each_distribution_owns_its_noise(counter):
 def test_bad_parameters_are_refused_at_once(make, message):
     with pytest.raises(crl.ModelError, match=message):
         make()
+
+
+def test_a_guessed_quantile_that_is_sure_is_right():
+    rng = np.random.default_rng(0)
+    u = np.append(rng.random(3000), [0, 1e-14, 1 - 1e-14])
+    rate, n, p = (
+        10 ** rng.uniform(-3, 5, len(u)),
+        rng.integers(0, 900, len(u)),
+        rng.uniform(-0.1, 1.1, len(u)).clip(0, 1),
+    )
+    for law, parameters, oracle in (crl.Poisson(1), [rate], stats.poisson), (crl.Binomial(1, 1), [n, p], stats.binom):
+        counts, sure = law.guessed(u, *parameters)
+        assert sure.mean() > 0.99 and not sure[-3:].any()
+        assert np.array_equal(counts[sure], oracle.ppf(u, *parameters)[sure])

@@ -1,5 +1,6 @@
 """The machine operations, each as a line of a Numba kernel and as a NumPy function. The two agree bit for bit."""
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -60,6 +61,9 @@ def _from_libm(name: str, arity: int = 1) -> Operator:
     def on_columns(*columns: Any) -> np.ndarray:
         if arity == 1 and np.size(bits := np.asarray(columns[0]).view(np.int64)) > 64 and np.all(bits == bits[0]):
             return np.full(len(bits), quietly(columns[0][0]))
+        if arity == 1 and np.ndim(columns[0]) == 1:
+            with contextlib.suppress(ValueError, OverflowError):  # Several times quicker, where nothing fails.
+                return np.fromiter(map(function, columns[0].tolist()), float, len(columns[0]))
         return np.asarray(mapped(*columns), dtype=float)
 
     return Operator(source, on_columns, float, scalar=True)
