@@ -6,11 +6,14 @@ from typing import Any
 
 import matplotlib.figure
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from causal_rl.errors import QueryError, listing
 
 INK, ACCENT = "#2b6cb0", "#c53030"
+
+FEWEST_DRAWS = 20
+"""A 5% to 95% band needs this many draws to mean anything."""
 
 
 class Figure(matplotlib.figure.Figure):
@@ -44,38 +47,48 @@ def plot_law(values: np.ndarray, probabilities: np.ndarray, label: str) -> Figur
     return figure
 
 
-def plot_series(series: Mapping[str, Sequence[np.ndarray]]) -> Figure:
-    """A panel for each variable, with a line for each episode."""
-    figure, panels = _over_time(series)
-    for axes, lines in zip(panels, series.values(), strict=True):
+def plot_series(series: Mapping[str, Sequence[np.ndarray]], lengths: np.ndarray) -> Figure:
+    """A panel for each variable, with a line for each episode that ends in a dot. ``lengths`` are of all episodes."""
+    figure, panels = _over_time(series, [lengths])
+    for axes, lines in zip(panels, series.values(), strict=False):
         whole = lines[0].dtype.kind == "i"
+        style = {"color": INK, "alpha": len(lines) ** -0.5, "drawstyle": "steps-post" if whole else "default"}
         for line in lines:
-            axes.plot(line, color=INK, alpha=len(lines) ** -0.5, lw=1, drawstyle="steps-post" if whole else "default")
-        axes.yaxis.set_major_locator(MaxNLocator(4, integer=whole))
+            axes.plot(line, lw=1, marker="o", ms=3, markevery=[len(line) - 1], **style)
+        axes.yaxis.set_major_locator(MaxNLocator(4, integer=whole, min_n_ticks=1))
     return figure
 
 
-def plot_worlds(frame: Any, names: Sequence[str]) -> Figure:
-    """``frame`` begins with the columns world, episode and step. Each world is a mean, with a 5% to 95% band."""
-    figure, panels = _over_time(names)
-    world, _, step = frame.columns[:3]
-    for axes, name in zip(panels, names, strict=True):
-        for (label, rows), colour, style in zip(
-            frame.groupby(world, sort=False), (INK, ACCENT), ("o-", "s--"), strict=False
-        ):
-            values = rows[name].astype(float).groupby(rows[step])
-            mean = values.mean()
-            axes.plot(mean, style, color=colour, label=label, ms=4 * (frame[step].max() < 40))
-            axes.fill_between(mean.index, values.quantile(0.05), values.quantile(0.95), color=colour, alpha=0.15, lw=0)
+def plot_worlds(worlds: Mapping[str, Mapping[str, np.ndarray]], lengths: Sequence[np.ndarray]) -> Figure:
+    """Each world is a mean, with a 5% to 95% band. A variable is ``[draw, step]``, and NaN once it has no value."""
+    names = list(next(iter(worlds.values())))
+    figure, panels = _over_time(names, lengths)
+    for axes, name in zip(panels, names, strict=False):
+        for (label, tables), colour, style in zip(worlds.items(), (INK, ACCENT), ("o-", "s--"), strict=False):
+            table = tables[name]
+            counts = np.isfinite(table).sum(axis=0)
+            shown = table[:, counts >= min(FEWEST_DRAWS, len(table))]
+            axes.plot(np.nanmean(shown, axis=0), style, color=colour, label=label, ms=4 * (table.shape[1] <= 41))
+            band = np.nanquantile(shown, [0.05, 0.95], axis=0)
+            axes.fill_between(range(shown.shape[1]), *band, color=colour, alpha=0.15, lw=0)
+            if counts.min() < len(table):
+                axes.set_title("among those still running", loc="right", fontsize="small", pad=3)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure
 
 
-def _over_time(names: Collection[str]) -> tuple[Figure, Any]:
-    figure = _figure(7, 0.8 + 1.4 * len(names))
-    panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
-    for axes, name in zip(panels, names, strict=True):
-        axes.set_ylabel(verbatim(name))
+def _over_time(names: Collection[str], lengths: Sequence[np.ndarray]) -> tuple[Figure, Any]:
+    """A panel for each name. If the episodes differ in length, a last one has each world's share still running."""
+    uneven = bool(np.ptp(np.concatenate(lengths)))
+    labels = [*map(verbatim, names), *["still running"] * uneven]
+    figure = _figure(7, 0.8 + 1.4 * len(labels))
+    panels = figure.subplots(len(labels), sharex=True, squeeze=False)[:, 0]
+    for axes, label in zip(panels, labels, strict=True):
+        axes.set_ylabel(label)
+    if uneven:
+        for world, colour, style in zip(lengths, (INK, ACCENT), ("-", "--"), strict=False):
+            panels[-1].plot(1 - np.bincount(world).cumsum() / len(world), style, color=colour, drawstyle="steps-post")
+        panels[-1].yaxis.set_major_formatter(PercentFormatter(1))
     panels[-1].set_xlabel("step")
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
     return figure, panels
@@ -104,6 +117,7 @@ def plot_tables(
             lines = axes.plot(down, table, marker="o" if len(down) <= 50 else None, ms=3)
             axes.set_xlabel(verbatim(shown[0]))
             axes.xaxis.set_major_locator(MaxNLocator(7, integer=isinstance(down, range)))
+            axes.yaxis.set_major_locator(MaxNLocator(7, integer=_is_whole(table), min_n_ticks=1))
             if table.ndim == 2:
                 axes.legend(lines, map(str, across), title=verbatim(shown[1]))
             elif route:
@@ -124,6 +138,10 @@ def _projected(tables: Mapping[str, np.ndarray], kept: list[int], lowest: bool) 
     }
 
 
+def _is_whole(table: np.ndarray) -> bool:
+    return bool(np.all(table[~np.isnan(table)] % 1 == 0))
+
+
 def _draw_map(
     axes: Any, table: np.ndarray, levels: Mapping[str, Sequence[Any]], route: Mapping[str, np.ndarray] | None
 ) -> None:
@@ -131,11 +149,16 @@ def _draw_map(
     x, y = levels
     if x == "row":
         x, y, table = y, x, table.T
-    whole = bool(np.all(table[~np.isnan(table)] % 1 == 0))
+    whole = _is_whole(table)
     low, most, high = np.nanquantile(table, [0, 0.97, 1])
     outliers = high - most > 2 * (most - low) > 0
-    mesh = axes.pcolormesh(levels[x], levels[y], table.T, shading="nearest", vmax=most if outliers else None)
-    axes.figure.colorbar(mesh, extend="max" if outliers else "neither", ticks=MaxNLocator(6, integer=whole))
+    colours: dict[str, Any] = {"vmax": most if outliers else None}
+    if whole and high - low < 12:  # A few whole values, as of an action, get a colour each.
+        outliers, shades = False, matplotlib.colormaps["viridis"].resampled(int(high - low) + 1)
+        colours = {"cmap": shades, "vmin": low - 0.5, "vmax": high + 0.5}
+    mesh = axes.pcolormesh(levels[x], levels[y], table.T, shading="nearest", **colours)
+    ticks = MaxNLocator(6, integer=whole, min_n_ticks=1)
+    axes.figure.colorbar(mesh, extend="max" if outliers else "neither", ticks=ticks)
     axes.set(xlabel=verbatim(x), ylabel=verbatim(y))
     for axis, name in ((axes.xaxis, x), (axes.yaxis, y)):
         axis.set_major_locator(MaxNLocator(7, integer=isinstance(levels[name], range)))

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 
 import causal_rl as crl
 from causal_rl import envs
+from causal_rl.plots import plot_tables
 
 
 def test_a_drawn_graph_has_every_node_and_edge(shop):
@@ -36,3 +38,38 @@ def test_a_solution_is_curves_or_a_map(shop):
     assert np.array_equal(best.plot().axes[0].lines[1].get_ydata(), best.v[0, :, 1])
     best = crl.solve(envs.gridworld(4, 6))
     assert np.array_equal(best.plot().axes[0].collections[0].get_array(), best.v)
+
+
+def test_episodes_show_their_final_state_their_sensors_and_who_is_left(counter):
+    model = counter(lamp=crl.Bernoulli(0.5), terminated=crl.Bernoulli(0.4), observe=["lamp"])
+    episodes = crl.rollout(model, 1, episodes=50, horizon=6)
+    panels = episodes.plot(episodes=3).axes
+    assert [axes.get_ylabel() for axes in panels] == ["x", "lamp", "a", "reward", "still running"]
+    assert [line.get_ydata()[-1] for line in panels[0].lines] == episodes.lengths[:3].tolist()
+    assert panels[-1].lines[0].get_ydata() == pytest.approx([np.mean(episodes.lengths > step) for step in range(7)])
+
+
+def test_a_counterfactual_counts_the_draws_that_have_ended(counter):
+    model = counter(terminated=crl.Bernoulli(lambda a: 0.75 * (a == 2)), discount=1, horizon=4)
+    result = crl.counterfactual(model, 1, crl.rollout(model, 1), do=crl.Do({"a": 2}, at=crl.ALWAYS))
+    x, a, reward, running = (axes.lines[1].get_ydata() for axes in result.plot().axes)
+    lengths = result.trajectories.query("world == 'counterfactual'").groupby("episode").size()
+    assert running[:3] == pytest.approx([1, 1 / 4, 1 / 16], abs=0.12)
+    assert x == pytest.approx([2 * np.minimum(lengths, step).mean() for step in range(len(x))])
+    assert reward.sum() == pytest.approx((lengths * (lengths - 1)).mean())
+    assert len(a) == np.sum(200 * running >= 20) < 4
+
+
+def test_a_constant_action_has_one_colour():
+    bar = plot_tables({"a": np.zeros((4, 4))}, {"x": range(4), "y": range(4)}).axes[1]
+    assert [tick for tick in bar.get_yticks() if bar.get_ylim()[0] <= tick <= bar.get_ylim()[1]] == [0]
+
+
+def test_a_confounded_policy_has_its_edges(counter):
+    model, policy = counter(mood=crl.Bernoulli(0.5)), lambda mood: mood
+    assert list(model.graph.predecessors("a")) == ["x"]
+    assert list(model.graph_under(policy).predecessors("a")) == ["mood"]
+    assert list(model.unroll(2, policy=policy).predecessors("a_1")) == ["mood_1"]
+    assert len(model.draw(policy=1).axes[0].patches) == len(model.graph.edges) - 1
+    remembers = crl.Policy(lambda last: last, {"last": Discrete(2)}, {"last": 0}, {"next_last": policy})
+    assert {("last", "a"), ("mood", "next_last")} <= set(model.graph_under(remembers).edges)

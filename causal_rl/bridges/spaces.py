@@ -74,7 +74,7 @@ def _span(program: Program, name: str) -> Domain:
     try:
         states = Codes(program.state).size
         budget.require(states, "listing the states")
-        values = levels_of(program, np.arange(states), [name], budget)[name]
+        values = levels_of(program, np.arange(states), name, budget)[0]
     except (NotEnumerable, MechanismError):
         return REALS
     return Domain(True, int(values[0]), int(values[-1])) if values.dtype.kind == "i" else REALS

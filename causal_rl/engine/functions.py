@@ -7,16 +7,13 @@ import numpy as np
 
 from causal_rl.engine.columns import Columns, Evaluator
 from causal_rl.engine.exact.enumeration import TRACE_FROM
-from causal_rl.scm.domains import Domain
 from causal_rl.scm.programs import Program
 from causal_rl.scm.variables import Variable
 
 CHUNK = 2**16
 
 
-def evaluate(
-    variable: Variable, columns: Columns, domains: Mapping[str, Domain], params: Mapping[str, Any]
-) -> np.ndarray:
+def evaluate(variable: Variable, columns: Columns, domains: Mapping[str, Any], params: Mapping[str, Any]) -> np.ndarray:
     """The value of a variable with no noise in each row, or the row of numbers that a vector's function gives."""
     inputs = {name: name for name in columns}
     evaluator = Evaluator(

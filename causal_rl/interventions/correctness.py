@@ -22,6 +22,7 @@ from causal_rl.scm.distributions import Categorical
 from causal_rl.scm.mechanisms import Mechanism, is_torch_module
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.pickling import HoldsFunctions
+from causal_rl.scm.policies import TablePolicy
 from causal_rl.scm.timed import Do, DoLike
 from causal_rl.scm.variables import Variable, declare
 
@@ -121,12 +122,11 @@ def causal_error(
     ``q`` is a table shaped as `Solution.q` or as ``[state, action]``, a result that has a ``q``, a function of named
     variables and the actions, a function of the variables alone that returns a value for each action, or a torch module
     that does. With a horizon, ``over="reachable"`` judges a state at the steps when it can occur. A ``q`` with no step
-    axis is that of step 0.
+    axis is that of step 0. A learner's ``q`` reads only what is observed, and is the same whatever is hidden.
     """
     models = list(model) if isinstance(model, Sequence) else [model]
     if not models:
         raise QueryError("The family of models is empty. Pass at least one.")
-    q = q if callable(q) or isinstance(q, Solution) else getattr(q, "q", q)
     members, bound = [], 0.0
     for member in models:
         question = steering_question(member, None, None, full_state, "causal_error")
@@ -148,8 +148,7 @@ def _errors(model: CausalMDP, course: Course, start: np.ndarray, best: Solution,
     stages = _occurring(course, start) if reachable and model.horizon else [np.ones(len(live), bool)]
     optima = best.q.reshape(len(best.q) if best.policy.timed else 1, -1, course.actions.size)
     for occurs, estimate, optimum in zip(stages, _estimates(model, course, q), optima, strict=False):
-        places, gaps = course.decisions[live & occurs], np.zeros(len(live))
-        gaps[live & occurs] = np.abs(estimate(places) - optimum[places]).max(axis=1)
+        gaps = course.averaged(partial(_gaps, estimate, optimum), live & occurs)
         if not (finite := np.isfinite(gaps)).all():
             state = course.states.describe(course.terrain.codes[finite.argmin()])
             raise ModelError(
@@ -164,6 +163,10 @@ def _errors(model: CausalMDP, course: Course, start: np.ndarray, best: Solution,
     return _Errors(model, course, np.array(by_step), covered[0])
 
 
+def _gaps(estimate: Callable[[np.ndarray], np.ndarray], optimum: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return np.abs(estimate(places) - optimum[places]).max(axis=1)
+
+
 def _occurring(course: Course, start: np.ndarray) -> Iterator[np.ndarray]:
     """Which decisions some policy can come to at step 0, at step 1, and so on."""
     occurs, tables = start > 0, course.terrain.tables
@@ -176,6 +179,11 @@ def _estimates(model: CausalMDP, course: Course, q: Any) -> list[Callable[[np.nd
     """For each step that ``q`` has, a function from places of the table to a row of values for each."""
     if isinstance(q, Solution):
         q = q.q[0] if q.policy.timed and len(q.q) != model.horizon else q.q
+    elif not callable(q) and hasattr(q, "q"):
+        policy, q = getattr(q, "policy", None), q.q
+        if isinstance(policy, TablePolicy) and set(policy.levels) == set(model.observe) <= set(course.levels):
+            if list(policy.levels.items()) != list(course.levels.items()):
+                return _by_observation(model, course, np.asarray(q), policy)
     if isinstance(q, Mechanism) or (callable(q) and not hasattr(q, "__array__")):
         return [partial(_called, model, course, q)]
     try:
@@ -195,6 +203,35 @@ def _estimates(model: CausalMDP, course: Course, q: Any) -> list[Callable[[np.nd
     return [np.broadcast_to(table, flat if table.shape != full else full).reshape(flat).__getitem__]
 
 
+def _by_observation(
+    model: CausalMDP, course: Course, q: np.ndarray, policy: TablePolicy
+) -> list[Callable[[np.ndarray], np.ndarray]]:
+    """For a learner's ``q``, which has the axes of its ``policy``, and so none for what is hidden."""
+    if q.shape[policy.timed + len(policy.levels) :] != course.actions.shape:
+        raise ModelError(
+            f"`q` has shape {q.shape}, which does not end in this model's actions, {course.actions.shape}."
+        )
+
+    def estimate(table: np.ndarray, places: np.ndarray) -> np.ndarray:
+        columns = _decoded(course, places)
+        for name, levels in policy.levels.items():
+            if len(missing := columns[name][~np.isin(columns[name], levels)]):
+                raise ModelError(f"`q` has no values for `{name}` = {missing[0]}. Pass a function that covers it.")
+        index = tuple(np.searchsorted(levels, columns[name]) for name, levels in policy.levels.items())
+        return table[index].reshape(-1, course.actions.size)
+
+    return [
+        partial(estimate, table) for table in (q[: len(q) if len(q) == model.horizon else 1] if policy.timed else [q])
+    ]
+
+
+def _decoded(course: Course, places: np.ndarray) -> dict[str, np.ndarray]:
+    indices = np.unravel_index(places, course.shape)
+    return {
+        name: np.asarray(levels)[index] for (name, levels), index in zip(course.levels.items(), indices, strict=True)
+    }
+
+
 class _Scores(Categorical):
     """A row of numbers that need not be probabilities."""
 
@@ -205,10 +242,7 @@ class _Scores(Categorical):
 
 
 def _called(model: CausalMDP, course: Course, q: Any, places: np.ndarray) -> np.ndarray:
-    indices, count = np.unravel_index(places, course.shape), course.actions.size
-    columns = {
-        name: np.asarray(levels)[index] for (name, levels), index in zip(course.levels.items(), indices, strict=True)
-    }
+    columns, count = _decoded(course, places), course.actions.size
     domains: dict[str, Any] = {**dict.fromkeys(columns), **model.dynamics.state, **model.action_domains}
     variable = declare("q", Mechanism(q, model.observe) if is_torch_module(q) else q, None, [*domains, *model.params])
     if set(variable.parents).intersection(model.action):

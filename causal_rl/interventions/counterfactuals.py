@@ -16,7 +16,7 @@ from causal_rl.engine.simulation.recording import record_episodes
 from causal_rl.engine.threads import thread_count
 from causal_rl.engine.twins import OVER, Span, Twin, factual
 from causal_rl.errors import ImpossibleEvidence, QueryError, Unsolvable, require_choice, suggestion
-from causal_rl.interventions.episodes import unused
+from causal_rl.interventions.episodes import plotted, unused
 from causal_rl.interventions.logs import Log
 from causal_rl.interventions.questions import EPISODES, Method, Question
 from causal_rl.interventions.values import Value, combined, difference
@@ -46,6 +46,7 @@ class Counterfactual(HoldsFunctions):
     _factual: Callable[[], Value] = field(repr=False)
     _question: Callable[[], Question] = field(repr=False)
     _seed: int = field(repr=False)
+    _listable: bool = field(repr=False)
 
     @cached_property
     def factual_value(self) -> Value:
@@ -64,7 +65,7 @@ class Counterfactual(HoldsFunctions):
         question = self._question()
         twin = question.world
         assert isinstance(twin, Twin)
-        span, plan = twin.span, question.plan("auto")
+        span, plan = twin.span, replace(question.plan("auto"), listable=self._listable)
         ends = [twin.model.time_limit, None if question.discount == 1 else plan.length]
         if question.horizon is None and any(ends):
             plan = replace(plan, horizon=max(span.steps, min(filter(None, ends))))
@@ -90,16 +91,23 @@ class Counterfactual(HoldsFunctions):
         return pd.concat(frames, ignore_index=True).astype({"terminated": bool})
 
     def plot(self, variables: Collection[str] | None = None) -> "Figure":
-        """Both worlds over time, as means with 5% to 95% bands: by default the state, the actions and the reward."""
+        """Both worlds over time, as means with 5% to 95% bands, and the share of each that is still running.
+
+        A draw that has ended keeps its final state and earns 0. Other variables are over the draws still running, for
+        as long as 20 are. By default it shows the state, what is observed, the actions and the reward.
+        """
         from causal_rl.plots import plot_worlds
 
         model, frame = self._question().world.model, self.trajectories
-        names = (
-            [variables] if isinstance(variables, str) else list(variables or [*model.state, *model.action, "reward"])
-        )
+        names, (world, episode, step) = plotted(model, variables), frame.columns[:3]
         for name in set(names) - set(frame.columns[3:]):
             raise QueryError(f"`{name}` is not a variable of a step. {suggestion(name, frame.columns[3:])}")
-        return plot_worlds(frame, names)
+        worlds, lengths = {}, []
+        for label, rows in frame.groupby(world, sort=False):
+            draws = rows.set_index([episode, step])
+            worlds[str(label)] = {name: _by_draw_and_step(draws, name, name in model.state) for name in names}
+            lengths.append(np.bincount(rows[episode]))
+        return plot_worlds(worlds, lengths)
 
     def __float__(self) -> float:
         return self.value.mean
@@ -168,9 +176,20 @@ def counterfactual(
             raise (_blame(question(other, span, True), error) if error.moment else error) from None
 
     logged = replace(span, scored=log.steps, outlives_only=False)
+    found = value(changed.world, span)
+    listable = found.exact or method == "simulate"
     return Counterfactual(
-        value(changed.world, span), lambda: value(real, logged), lambda: question(changed.world, span, False), number
+        found, lambda: value(real, logged), lambda: question(changed.world, span, False), number, listable
     )
+
+
+def _by_draw_and_step(draws: "pd.DataFrame", name: str, is_state: bool) -> np.ndarray:
+    """After a draw's end, a state holds its final value, the reward is 0, and anything else is NaN."""
+    table = draws[name].astype(float).unstack().to_numpy()
+    if is_state:
+        final = draws[f"next_{name}"].groupby(level=0).last().to_numpy()[:, None]
+        return np.hstack([np.where(np.isnan(table), final, table), final])
+    return np.nan_to_num(table) if name == "reward" else table
 
 
 def _blame(question: Question, error: ImpossibleEvidence) -> ImpossibleEvidence:

@@ -52,16 +52,17 @@ class Episodes:
         return pd.DataFrame(index | columns | {"terminated": columns["terminated"].astype(bool)})
 
     def plot(self, variables: Collection[str] | None = None, episodes: int = 20) -> "Figure":
-        """The first few episodes over time: by default their state, actions and reward."""
+        """The first few episodes over time: by default their state, what is observed, the actions and the reward.
+
+        A state variable goes on to its final value. If lengths differ, a last panel has the share of all still running.
+        """
         from causal_rl.plots import plot_series
 
-        names = (
-            [variables]
-            if isinstance(variables, str)
-            else variables or [*self.model.state, *self.model.action, "reward"]
-        )
-        ends = np.cumsum(self.lengths[:episodes])
-        return plot_series({name: np.split(self[name], ends)[:-1] for name in names})
+        ends = np.cumsum(self.lengths[: as_count(episodes, "episodes", 1)])
+        series = {name: np.split(self[name], ends)[:-1] for name in plotted(self.model, variables)}
+        for name in series.keys() & self.model.state.keys():
+            series[name] = list(map(np.append, series[name], self[f"next_{name}"][ends - 1]))
+        return plot_series(series, self.lengths)
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._recording.steps:
@@ -104,6 +105,13 @@ def rollout(
     return Episodes(
         model, record_episodes(plan, as_count(episodes, "episodes", 1), as_seed(seed), thread_count(threads))
     )
+
+
+def plotted(model: CausalMDP, variables: Collection[str] | None) -> list[str]:
+    """The variables that get a panel over time."""
+    if isinstance(variables, str):
+        return [variables]
+    return list(dict.fromkeys(variables or [*model.state, *model.observe, *model.action, "reward"]))
 
 
 def unused(name: str, taken: Collection[str]) -> str:

@@ -1,35 +1,43 @@
-"""The law of one variable at one step."""
+"""The law of one variable at one step, or of a function of several."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from causal_rl.engine.exact.endings import exact_last_law
 from causal_rl.engine.exact.evaluation import exact_law
 from causal_rl.engine.exact.transitions import Budget
 from causal_rl.engine.noise import as_seed
 from causal_rl.engine.simulation.recording import Sample, sample_variable
 from causal_rl.engine.simulation.runner import Engine
-from causal_rl.errors import QueryError
+from causal_rl.errors import NeverEnds, QueryError
 from causal_rl.interventions.questions import EPISODES, Method, Question, answer
 from causal_rl.interventions.values import Value
 from causal_rl.scm.domains import as_count, as_number
 from causal_rl.scm.evidence import Condition, locate, require_variable
+from causal_rl.scm.fingerprint import Fingerprint
+from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.timed import DoLike, GivenLike
+from causal_rl.scm.variables import Variable, declare
+from causal_rl.scm.world import World
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+LAST = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Marginal:
     """The distinct ``values`` of a variable, rising, with their ``probabilities``. ``law[x]`` is the chance of x.
 
-    A simulated law is that of its weighted draws, so a continuous variable has a value for each.
+    A simulated law is that of its weighted draws, so a continuous variable has a value for each. The law is among
+    the episodes that reach ``step``, and ``reach_probability`` is their share, given any evidence.
     """
 
     variable: str
@@ -37,6 +45,7 @@ class Marginal:
     values: np.ndarray
     probabilities: np.ndarray
     episodes: int | None = None
+    reach_probability: float = 1.0
     _sample: Sample | None = field(default=None, repr=False)
 
     @property
@@ -78,7 +87,16 @@ class Marginal:
     def plot(self) -> "Figure":
         from causal_rl.plots import plot_law
 
-        return plot_law(self.values, self.probabilities, f"{self.variable} at step {self.step}")
+        return plot_law(self.values, self.probabilities, f"{self._title}{self._among}")
+
+    @property
+    def _title(self) -> str:
+        return f"{self.variable} at {'the end' if self.step == LAST else f'step {self.step}'}"
+
+    @property
+    def _among(self) -> str:
+        share = f"{100 * self.reach_probability:.4g}"
+        return "" if share == "100" else f", in the {share}% of episodes that reach it"
 
     def _expect(self, function: Callable[[np.ndarray], np.ndarray]) -> Value:
         if self._sample is None:
@@ -95,7 +113,7 @@ class Marginal:
 
     def __repr__(self) -> str:
         source = "exact" if self.exact else f"from {self.episodes:,} episodes"
-        lines = [f"{self.variable} at step {self.step} ({source}): mean {self.mean:.6g}, sd {self.sd:.4g}"]
+        lines = [f"{self._title} ({source}){self._among}: mean {self.mean:.6g}, sd {self.sd:.4g}"]
         if len(self.values) <= 24:
             return "\n".join(
                 lines + [f"  {x:>10.6g}  {p:.6f}" for x, p in zip(self.values, self.probabilities, strict=True)]
@@ -108,7 +126,7 @@ class Marginal:
 def distribution(
     model: CausalMDP,
     policy: Any,
-    variable: str,
+    variable: str | Callable[..., Any] | Mechanism,
     *,
     at: int = 0,
     do: DoLike = None,
@@ -120,22 +138,67 @@ def distribution(
     threads: int | None = None,
     engine: Engine = "auto",
 ) -> Marginal:
-    """The law of ``variable`` at step ``at``, among the episodes that reach it. Evidence may be earlier or later."""
-    question = Question.of(model, policy, do, given, horizon, None)
-    require_variable(question.world, variable, "`distribution`")
-    moment = locate(question.world, [variable], as_count(at, "at"), question.horizon)
+    """The law of ``variable`` at step ``at``, among the episodes that reach it. Evidence may be earlier or later.
+
+    ``variable`` is a name, or a function whose arguments are names. ``at=-1`` is the end of each episode: its final
+    state, or its last step for anything that reads more than the state.
+    """
+    question = Question.of(model, policy, do, given, horizon, 1.0 if as_number(at) == LAST else None)
+    world, evidence, horizon = question.world, question.evidence, question.horizon
+    if isinstance(at, range | list | tuple):
+        raise QueryError(
+            f"`distribution` is at one step, not {at!r}. For a curve, use [distribution(..., at=step) for step in ...]."
+        )
+    step = LAST if as_number(at) == LAST else as_count(at, "`at`, unless it is -1 for the end of the episode,")
+    asked = _asked(world, variable, step == LAST)
+    moment = None if step == LAST else locate(world, asked.parents, step, horizon)
+    if moment is None:
+        if horizon is None and not any(world.step(point).can_end for point in world.turning_points):
+            raise NeverEnds("The episodes have no last step, because there is no `terminated`. Give a horizon.")
+        if horizon and (evidence.last or (0, False)) >= (horizon - 1, True):
+            moment = horizon - 1, True
     episodes, number, plan = as_count(episodes, "episodes", 2), as_seed(seed), question.plan(engine)
+    label = variable if isinstance(variable, str) else repr(_asked(world, variable, False).law)
 
     def exactly(budget: Budget) -> Marginal:
-        return Marginal(
-            variable, at, *_grouped(*exact_law(question.world, question.evidence, variable, moment, budget))
-        )
+        if moment is None:
+            return Marginal(label, step, *_grouped(*exact_last_law(world, evidence, asked, horizon, budget)))
+        subject = variable if isinstance(variable, str) and step != LAST else asked
+        values, probabilities, reach = exact_law(world, evidence, subject, moment, budget)
+        return Marginal(label, step, *_grouped(values, probabilities), None, reach)
 
     def by_simulation(threads: int) -> Marginal:
-        sample = sample_variable(plan, variable, moment, episodes, number, threads)
-        return Marginal(variable, at, *_grouped(sample.values, sample.weights), episodes, sample)
+        sample, reach = sample_variable(plan, asked, moment, episodes, number, threads)
+        return Marginal(label, step, *_grouped(sample.values, sample.weights), episodes, reach, sample)
 
     return answer(method, threads, exactly, by_simulation)
+
+
+def _asked(world: World, variable: Any, at_end: bool) -> Variable:
+    """What is asked about, as one more variable. The final state is read from the last step's ``next_x``."""
+    model, state = world.model, world.dynamics.state
+    known = tuple(dict.fromkeys([*model.variables, *world.dynamics.names, *model.params]))
+    if isinstance(variable, list | tuple):
+        raise QueryError(
+            f"`distribution` gives the law of one number, not of {variable!r}. Pass a function of them, such as "
+            "lambda x, y: x + y, or put the others in given=. For a joint law, count the rows of a `rollout`."
+        )
+    if not (is_function := callable(variable) or isinstance(variable, Mechanism)):
+        require_variable(world, variable, "`distribution`")
+
+    def make() -> Variable:
+        entry = variable if is_function else Mechanism(lambda value: value, [variable])
+        asked = declare("the function" if is_function else f"({variable})", entry, None, known)
+        if not (names := set(asked.parents) - set(model.params)):
+            raise QueryError("The function given to `distribution` reads no variable. Name its arguments after them.")
+        if at_end and (early := sorted(names.intersection(world.dynamics.initial) - set(state))):
+            raise QueryError(f"`{early[0]}` exists only in `initial`. Ask about it at step 0.")
+        if at_end and names <= set(state):
+            final = {name: f"next_{name}" for name in state}
+            return replace(asked, law=asked.law.mapped(lambda mechanism: mechanism.renamed(final)))
+        return asked
+
+    return model.memo.recall(("asked", Fingerprint(variable), at_end, known), make)
 
 
 def _grouped(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

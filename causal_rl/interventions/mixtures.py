@@ -23,7 +23,7 @@ from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.outcomes import Outcomes
 from causal_rl.scm.pickling import HoldsFunctions
-from causal_rl.scm.policies import Policy, TablePolicy
+from causal_rl.scm.policies import Policy, TablePolicy, extended
 from causal_rl.scm.timed import DoLike
 
 if TYPE_CHECKING:
@@ -122,7 +122,9 @@ def _mixture(course: Course, actions: np.ndarray, weights: np.ndarray, states: C
     """A policy that remembers which option it drew, and the test of having reached that option's target."""
     drawn, count = "(option)", len(weights)
     tables = {name: freeze(table) for name, table in course.actions.decode(actions).items()}
-    steering = TablePolicy({drawn: range(count), **course.levels}, tables, False)
+    solved = course.table(np.ones(len(course.terrain.codes), bool), False)[None]
+    filled, _ = extended(tables, solved, [1 + list(course.levels).index(name) for name in course.cut])
+    steering = TablePolicy({drawn: range(count), **course.levels}, filled, False, cut=course.cut)
     pick, keep = Listed(Outcomes.dense(np.arange(count), weights[None])), Mechanism(lambda index: index, [drawn])
     columns = list(states.values())
 

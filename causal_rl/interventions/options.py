@@ -148,7 +148,7 @@ def exact_option(
         return course.states.decode(codes), mass
 
     tables = {name: freeze(table) for name, table in course.actions.decode(course.table(route.actions, 0)).items()}
-    policy = TablePolicy(course.levels, tables, False, course.table(np.ones(len(start), bool), False))
+    policy = TablePolicy(course.levels, tables, False, course.table(np.ones(len(start), bool), False), course.cut)
     chance, steps = route.from_start(start)
     return TargetingOption(
         policy, steps, chance, course.table(route.steps, np.nan), True, 0.0, goal, question, arrivals
@@ -193,7 +193,7 @@ def _on_grid(
         finer = _tried(question, goal, Grid(program, domains, 2 * grid.resolution - 1), seed)
         option = max(option, finer, key=lambda item: item.success_probability)
     if not option.success_probability:
-        raise Unreachable(
+        raise grid.failure or Unreachable(
             f"No policy was found that reaches {goal.label}: none of {TRIALS:,} attempts arrived. "
             "Widen the target, or raise `resolution` if it is small."
         )

@@ -107,7 +107,7 @@ def solve(
     shape, actions = tuple(map(len, axes.values())), control.actions
     tables = {name: freeze(column) for name, column in actions.decode(control.policy.reshape(shape)).items()}
     return Solution(
-        TablePolicy(control.levels, tables, timed, ~np.isnan(control.v).reshape(shape)),
+        TablePolicy(control.levels, tables, timed, ~np.isnan(control.v).reshape(shape), control.cut),
         control.v.reshape(shape),
         control.q.reshape(shape + actions.shape),
         Value(control.start_value, error_bound=control.error_bound),

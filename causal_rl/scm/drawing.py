@@ -26,8 +26,9 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
         for depth, layer in enumerate(layers)
         for index, name in enumerate(layer)
     }
-    figure = Figure(figsize=(sum(widths), 0.72 * tallest + 1), dpi=120)
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, sum(widths)), ylim=(-0.36 * tallest - 0.5, 0.36 * tallest + 0.5))
+    top = 0.36 * tallest + 0.5
+    figure = Figure(figsize=(sum(widths), 2 * top), dpi=120)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, sum(widths)), ylim=(-top, top))
     axes.axis("off")
     boxes = {}
     for name, about in graph.nodes(data=True):
@@ -45,7 +46,7 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
             tuple(places[target]),
             patchA=boxes[source].get_bbox_patch(),
             patchB=boxes[target].get_bbox_patch(),
-            connectionstyle=f"arc3,rad={_bend(places[source], places[target], others.reshape(-1, 3))}",
+            connectionstyle=f"arc3,rad={_bend(places[source], places[target], others.reshape(-1, 3), top)}",
             arrowstyle="-|>",
             mutation_scale=11,
             color="#4a5568",
@@ -73,14 +74,17 @@ def _layers(graph: nx.DiGraph) -> list[list[str]]:
     return layers
 
 
-def _bend(start: np.ndarray, end: np.ndarray, others: np.ndarray) -> float:
+def _bend(start: np.ndarray, end: np.ndarray, others: np.ndarray, top: float) -> float:
     """The gentlest curve from one node to another that passes over the fewest others, given as (x, y, half width)."""
     share, (dx, dy) = np.linspace(0, 1, 40)[:, None], end - start
 
     def collisions(bend: float) -> int:
         control = (start + end) / 2 + bend * np.array([dy, -dx])
         curve = (1 - share) ** 2 * start + 2 * share * (1 - share) * control + share**2 * end
+        if np.abs(curve[:, 1]).max() > top:
+            return len(others) + 1
         apart = np.abs(curve[:, None] - others[:, :2])
         return int(((apart[..., 0] < others[:, 2]) & (apart[..., 1] < 0.17)).any(axis=0).sum())
 
-    return min((depth / np.hypot(dx, dy) for depth in (0, 0.4, -0.4, 0.7, -0.7, 1, -1, 1.4, -1.4)), key=collisions)
+    depths = (side * depth for depth in (0, 0.4, 0.7, 1, 1.4, 1.8, 2.2, 2.6) for side in (1, -1))
+    return min((depth / np.hypot(dx, dy) for depth in depths), key=collisions)

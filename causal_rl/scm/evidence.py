@@ -62,6 +62,7 @@ class Evidence:
                 reads = condition.predicate.parents if condition.predicate else [name]
                 locate(world, reads, item.steps[-1], horizon)
                 for step in item.steps:
+                    _require_unforced(world, condition, step)
                     self.add(locate(world, reads, step, horizon), condition)
 
     def add(self, moment: Moment, condition: Condition) -> None:
@@ -125,6 +126,18 @@ def require_variable(world: World, name: str, role: str) -> None:
         raise QueryError(f"`{name}` is a param, not a variable. Use model.with_params({name}=...).")
     if name not in names:
         raise QueryError(f"{role} names `{name}`, which is not a variable. {misnamed(name, dict.fromkeys(names))}")
+
+
+def _require_unforced(world: World, condition: Condition, step: int) -> None:
+    for override in world.overrides:
+        if override.name == condition.name and step in override.do.steps:
+            forced = as_number(override.do.items[0][1])
+            if forced is not None and not condition.holds(np.array(forced)):
+                raise ImpossibleEvidence(
+                    f"The evidence {condition.label} at step {step} has probability zero under {override.do!r}, since "
+                    "`given` holds in the intervened model. For the effect on those who would have had that value, "
+                    "put it in the log of counterfactual(model, policy, log, do=..., horizon=...)."
+                )
 
 
 def _condition(world: World, name: str, value: Any) -> Condition:

@@ -17,7 +17,7 @@ from causal_rl.scm.memo import Memo
 from causal_rl.scm.overrides import Override, resolve
 from causal_rl.scm.pickling import HoldsFunctions
 from causal_rl.scm.timed import Do, DoLike
-from causal_rl.scm.world import World
+from causal_rl.scm.world import FREE, World
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -112,15 +112,21 @@ class CausalMDP(HoldsFunctions):
         """The causal graph of step 0. Each node has a ``kind`` and says whether it is ``observed``."""
         return graphs.step_graph(World(self))
 
-    def unroll(self, steps: int) -> "nx.DiGraph":
-        """The causal graph from the start through ``steps`` steps. Variable ``x`` at step 3 is the node ``"x_3"``."""
-        return graphs.unrolled(World(self), as_count(steps, "steps"))
+    def graph_under(self, policy: Any) -> "nx.DiGraph":
+        """`graph`, with edges into each action from what ``policy`` reads, hidden or not, and with its memory."""
+        return graphs.step_graph(World(self, policy))
 
-    def draw(self, steps: int | None = None) -> "Figure":
-        """A picture of `graph`, or of the graph unrolled over ``steps``."""
+    def unroll(self, steps: int, *, policy: Any = None) -> "nx.DiGraph":
+        """The causal graph from the start through ``steps`` steps. Variable ``x`` at step 3 is the node ``"x_3"``."""
+        return graphs.unrolled(World(self, FREE if policy is None else policy), as_count(steps, "steps"))
+
+    def draw(self, steps: int | None = None, *, policy: Any = None) -> "Figure":
+        """A picture of `graph`, or of the graph unrolled over ``steps``. With a ``policy``, of `graph_under` it."""
         from causal_rl.scm.drawing import draw_graph
 
-        return draw_graph(self.graph if steps is None else self.unroll(steps))
+        if steps is not None:
+            return draw_graph(self.unroll(steps, policy=policy))
+        return draw_graph(self.graph if policy is None else self.graph_under(policy))
 
     def do(self, intervention: DoLike = None, /, **values: Any) -> "CausalMDP":
         """This model under an intervention: a `Do`, a dict or keywords (for step 0), or a list of them."""

@@ -1,17 +1,18 @@
 """The library's own kinds of policy: one with memory, one made of others, and tables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete, Space
 
-from causal_rl.errors import ModelError, QueryError, listing
+from causal_rl.errors import ModelError, listing
 from causal_rl.scm.capture import capture
 from causal_rl.scm.domains import as_count
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.pickling import HoldsFunctions
+from causal_rl.scm.variables import Uncovered
 
 Known = Mapping[str, Any]
 """What a policy may read: each variable with its domain or None, and each param with its value."""
@@ -46,6 +47,7 @@ class TablePolicy:
     holds from then on. Call the policy with the variables' values, by name or in order, to get the action.
     A timed one also needs ``step``.
     If only some entries mean anything, ``solved`` marks them, and reading another is an error.
+    A variable whose tail was ``cut`` is read, beyond the entries that were solved, at the nearest of them.
     """
 
     def __init__(
@@ -54,8 +56,11 @@ class TablePolicy:
         tables: Mapping[str, np.ndarray],
         timed: bool,
         solved: np.ndarray | None = None,
+        cut: Collection[str] = (),
     ) -> None:
-        self.levels, self.timed = dict(levels), timed
+        self.levels, self.timed, self.cut = dict(levels), timed, tuple(cut)
+        if solved is not None:
+            tables, solved = extended(tables, solved, [timed + list(levels).index(name) for name in cut])
         self.solved = None if solved is None or solved.all() else capture(solved)
         self.tables = {action: capture(table) for action, table in tables.items()}
 
@@ -86,9 +91,10 @@ class TablePolicy:
         return Policy(action, {clock: Discrete(last + 1)}, {clock: 0}, {f"next_{clock}": tick})
 
     def _reader(self, table: np.ndarray) -> Callable[..., Any]:
+        levels, cut = list(self.levels.values()), [name in self.cut for name in self.levels]
         if not self.timed:
-            return table_reader(table, list(self.levels.values()), self.solved)
-        read, last = table_reader(table, [range(len(table)), *self.levels.values()], self.solved), len(table) - 1
+            return table_reader(table, levels, self.solved, cut)
+        read, last = table_reader(table, [range(len(table)), *levels], self.solved, [False, *cut]), len(table) - 1
         return lambda step, *values: read(min(step, last), *values)
 
     def __repr__(self) -> str:
@@ -112,21 +118,45 @@ class GridPolicy(TablePolicy):
         return lambda *values: table[tuple(nearest(value, *axis) for value, axis in zip(values, axes, strict=True))]
 
 
+def extended(
+    tables: Mapping[str, np.ndarray], solved: np.ndarray, axes: Sequence[int]
+) -> tuple[Mapping[str, np.ndarray], np.ndarray]:
+    """With the first and the last solved entry of each line along these ``axes`` repeated out to its ends."""
+    for axis in axes:
+        size = solved.shape[axis]
+        first, back = (marks.argmax(axis, keepdims=True) for marks in (solved, np.flip(solved, axis)))
+        nearest = np.clip(np.arange(size).reshape(-1, *[1] * (solved.ndim - axis - 1)), first, size - 1 - back)
+        tables = {action: np.take_along_axis(table, nearest, axis) for action, table in tables.items()}
+        solved = np.take_along_axis(solved, nearest, axis)
+    return tables, solved
+
+
 def table_reader(
-    table: np.ndarray, levels: list[Sequence[Any]], solved: np.ndarray | None = None
+    table: np.ndarray, levels: list[Sequence[Any]], solved: np.ndarray | None = None, cut: Sequence[bool] = ()
 ) -> Callable[..., Any]:
     """A function that looks ``table`` up. It is plain Python, so that it compiles like any other mechanism."""
-    axes = [(axis[0], axis[-1], None if isinstance(axis, range) else tuple(axis)) for axis in levels]
+    axes = [
+        (axis[0], axis[-1], None if isinstance(axis, range) else tuple(axis), clipped)
+        for axis, clipped in zip(levels, cut or [False] * len(levels), strict=True)
+    ]
 
-    def place(value: Any, first: Any, last: Any, listed: tuple[Any, ...] | None) -> Any:
-        if not (first <= value) & (value <= last) or (listed is None and value != int(value)):
-            raise QueryError(f"the policy's table covers {first}..{last}, and has no action for {value}")
-        return int(value) - first if listed is None else listed.index(value)
+    def place(value: Any, first: Any, last: Any, listed: tuple[Any, ...] | None, clipped: bool) -> Any:
+        if clipped:
+            value = min(max(value, first), last)
+        if listed is None and (first <= value) & (value <= last) and value == int(value):
+            return int(value) - first
+        for index, level in enumerate(listed or ()):
+            if value == level:
+                return index
+        raise Uncovered(
+            f"The policy's table covers {'some of ' if listed else ''}{first}..{last}, and has no action for {value}. "
+            "Solve or learn it under the same `do`, or call it from a function that maps this value to one it covers."
+        )
 
     def read(*values: Any) -> Any:
         index = tuple(place(value, *axis) for value, axis in zip(values, axes, strict=True))
         if solved is not None and not solved[index]:
-            raise QueryError("this could not come up in the problem that was solved; solve it under the same `do`")
+            raise Uncovered("This could not come up in the problem that was solved; solve it under the same `do`.")
         return table[index]
 
     return read

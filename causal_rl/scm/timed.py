@@ -40,6 +40,11 @@ class Timed(HoldsFunctions):
             if not at or min(at[0], at[-1]) < 0:
                 raise ModelError(f"{kind} is at {at}, which must hold at least one step and none below 0.")
             at = at if at.step > 0 else at[::-1]
+        elif isinstance(at, list | tuple | set):
+            raise ModelError(
+                f"The `at` of a {kind} is a step, a range or ALWAYS, not {at!r}. "
+                f"For any other steps, pass a list: [{kind}(values, at=step) for step in {at!r}]."
+            )
         elif at is not ALWAYS:
             at = as_count(at, f"The `at` of a {kind}, unless it is a range or ALWAYS,")
         vars(self).update(items=tuple(values.items()), at=at)

@@ -7,11 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from causal_rl.errors import MechanismError, ModelError, NotLogged, suggestion
+from causal_rl.errors import MechanismError, ModelError, NotLogged, QueryError, suggestion
 from causal_rl.scm.distributions import Distribution, Point
 from causal_rl.scm.domains import Domain, Number, as_number
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.scipy_laws import from_scipy, is_scipy_law
+
+CLOCK = (
+    "Nothing reads the step itself. For a schedule, force the variable with do=Do({...}, at=range(...)). Or keep a "
+    "clock, as a state variable or in a Policy's memory, with `next_clock` = min(clock + 1, last)."
+)
+
+
+class Uncovered(QueryError):
+    """A policy's table has no entry for its inputs. The message holds the way out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +92,8 @@ class Variable:
     def failure(self, error: Exception, values: Mapping[str, Any], step: int | None) -> MechanismError:
         if isinstance(error, NotLogged):
             return NotLogged(f"{error.args[0]}{_at(step)}{self._from(values)}.", *error.args[1:])
+        if isinstance(error, Uncovered):
+            return self.error(f"has no action{_at(step)}", values, str(error))
         problem = f"raised {type(error).__name__} ({error}){_at(step)}"
         return self.error(problem, values, "Make the mechanism handle these inputs.")
 
@@ -102,8 +113,8 @@ def declare(name: str, entry: Any, domain: Domain | None, known: Collection[str]
         raise ModelError(f"`{name}` {error}") from None
     if unknown := [parent for parent in law.parents if parent not in known]:
         others = [other for other in known if other != name]
-        complaints = (f"`{name}` reads `{item}`, which is not defined. {suggestion(item, others)}" for item in unknown)
-        raise ModelError("\n".join(complaints))
+        hints = {item: CLOCK if item in ("step", "t", "time") else suggestion(item, others) for item in unknown}
+        raise ModelError("\n".join(f"`{name}` reads `{item}`, which is not defined. {hints[item]}" for item in unknown))
     variable = Variable(name, law, domain, name, remedy)
     if not variable.random and not any(law.mechanisms):
         variable.evaluate({}, 0.5, None)

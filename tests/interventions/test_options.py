@@ -1,6 +1,7 @@
 """Targeting options, against linear programs, linear solves and plain rollouts."""
 
 import itertools
+import math
 import os
 import pickle
 
@@ -306,3 +307,33 @@ def test_noise_does_not_scramble_a_plain_policy():
     table = crl.target(model, {"x": (0.9, 1)}).to_frame()
     assert table.push.tolist() == pytest.approx([0.1] * 201)
     assert ((table.steps == 0) == (table.x >= 0.9)).all()
+
+
+def pouring(pour):
+    """Two tanks that never hold more than 1 between them."""
+    step = {"flow": pour, "next_left": lambda left, flow: left - flow, "next_right": lambda right, flow: right + flow}
+    return crl.CausalMDP(
+        state={"left": Box(0, 1, (), np.float64), "right": Box(0, 1, (), np.float64)},
+        action={"tap": Discrete(2)},
+        initial={"left": 0.8, "right": 0.2},
+        step=step | {"reward": 0},
+    )
+
+
+@pytest.mark.parametrize(
+    "pour",
+    [
+        lambda left, tap: 0.25 * left * tap,
+        lambda left, right, tap: 0.25 * left * tap + 0 * math.sqrt(1.001 - left - right),
+        lambda left, right, tap: 0.25 * left * tap + 0 * math.sqrt(1.001 - tap * (left + right)),
+    ],
+)
+def test_a_grid_leaves_out_states_that_cannot_occur(pour):
+    option = crl.target(pouring(pour), {"right": (0.6, 0.7)}, resolution=21)
+    assert (option.success_probability, option.expected_steps) == (1, 3)  # 1 − 0.8 × 0.75³ = 0.6625
+
+
+@pytest.mark.parametrize("pour", [lambda tap: 2, lambda tap: 0.45 * tap])
+def test_a_mechanism_that_fails_on_the_way_is_still_named(pour):
+    with pytest.raises(crl.MechanismError, match="left its range"):
+        crl.target(pouring(pour), {"right": (0.9, 1)}, resolution=21)

@@ -84,7 +84,7 @@ def test_a_solution_does_not_guess_where_it_was_not_solved(counter, method):
     model = counter(next_x=lambda x: x, reward=lambda a: a)
     best = crl.solve(model, over="reachable")
     assert crl.value(model, best, method=method).mean == pytest.approx(4)
-    with pytest.raises(crl.MechanismError, match=r"`a`.*solve it under the same `do`.*x=3"):
+    with pytest.raises(crl.MechanismError, match=r"`a`.*x=3.*solve it under the same `do`"):
         crl.value(model, best, do={"x": 3}, method=method)
 
 

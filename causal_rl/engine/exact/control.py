@@ -1,6 +1,5 @@
 """Optimal values and policies: a stationary solution once nothing changes, and backward induction before that."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,10 +11,11 @@ from causal_rl.engine.exact.decisions import (
     axes,
     decisions_in,
     require_room,
-    seen_levels,
+    sight_of,
     start_given,
     stretches_of,
 )
+from causal_rl.engine.exact.sights import Sight
 from causal_rl.engine.exact.transitions import Budget, free_actions
 from causal_rl.engine.solvers import Optimum, optimise, step_error
 from causal_rl.progress import progress
@@ -29,6 +29,7 @@ class Control:
     """``q`` is ``[step, decision, action]``, and NaN where a decision cannot come up. Its last step holds on."""
 
     levels: dict[str, Sequence[float]]
+    cut: tuple[str, ...]
     actions: Codes
     q: np.ndarray
     v: np.ndarray
@@ -51,40 +52,42 @@ def optimal_control(
     require_room(steps * states.size * actions.size)
     start, mass = start_given(world, evidence, budget)
     stretches = list(stretches_of(world, start if reachable else None, horizon, budget))
-    seen = seen_levels(world, stretches, budget)
-    groups = math.prod(map(len, seen.values()))
-    require_room(steps * states.size * groups * actions.size)
+    sight = sight_of(world, stretches, budget)
+    require_room(steps * states.size * sight.size * actions.size)
 
-    q = np.empty((steps, states.size * groups, actions.size))  # It takes no memory until the solver is done.
+    q = np.empty((steps, states.size * sight.size, actions.size))  # It takes no memory until the solver is done.
     v, policy = np.empty(q.shape[:2]), np.zeros(q.shape[:2], np.int64)
     ahead, bound = np.zeros(states.size), 0.0
     with progress("Solving", steps) as advance:
         for stretch in reversed(stretches):
-            problem = decisions_in(world, stretch, seen, budget)
-            rows = slice(None) if len(problem.decisions) == q.shape[1] else problem.decisions
+            problem = decisions_in(world, stretch, sight.telling, budget)
+            index, source, _ = sight.places(world.step(stretch.steps.start), problem.decisions, budget)
+            rows = slice(None) if len(index) == q.shape[1] and isinstance(source, slice) else index
             endless = stretch.steps.stop == FOREVER
             for step in [stretch.steps.start] if endless else reversed(stretch.steps):
                 if endless:
-                    optimum = _stationary(problem, stretch.entering, discount, tolerance, states, groups)
+                    optimum = _stationary(problem, stretch.entering, discount, tolerance, states, sight)
                 else:
                     optimum = _backed_up(problem, ahead, discount, bound)
                 when, values, bound = slice(step, None if endless else step + 1), optimum.values, optimum.error_bound
-                if rows is problem.decisions:
+                if rows is index:
                     q[when], v[when] = np.nan, np.nan
-                q[when, rows], v[when, rows], policy[when, rows] = optimum.q, values, optimum.policy
+                assert optimum.q is not None
+                q[when, rows], v[when, rows] = optimum.q[source], values[source]
+                policy[when, rows] = optimum.policy[source]
                 ahead = np.full(states.size, np.nan)
                 ahead[stretch.entering] = values if problem.entry is None else problem.entry @ values
                 advance(1)
     if horizon is None and all(np.array_equal(q[step], q[-1], equal_nan=True) for step in range(steps - 1)):
         q, v, policy = q[-1:], v[-1:], policy[-1:]
-    return Control(axes(states, seen), actions, q, v, policy, float(mass @ ahead[start]), bound)
+    return Control(axes(states, sight.levels), sight.cut, actions, q, v, policy, float(mass @ ahead[start]), bound)
 
 
 def _stationary(
-    problem: Decisions, entering: np.ndarray, discount: float, tolerance: float | None, states: Codes, groups: int
+    problem: Decisions, entering: np.ndarray, discount: float, tolerance: float | None, states: Codes, sight: Sight
 ) -> Optimum:
     def describe(place: int) -> str:
-        return states.describe(problem.decisions[place] // groups)
+        return states.describe(sight.states(problem.decisions[place]))
 
     return optimise(problem.square(entering), discount, tolerance, describe, with_q=True)
 

@@ -13,7 +13,8 @@ from scipy.sparse import csr_array, diags_array
 from causal_rl.engine.exact.codes import Codes
 from causal_rl.engine.exact.evaluation import start_law
 from causal_rl.engine.exact.reachable import chain_from
-from causal_rl.engine.exact.transitions import Budget, Levels, Transitions, free_actions, levels_of, tabulate
+from causal_rl.engine.exact.sights import Sight
+from causal_rl.engine.exact.transitions import Budget, Levels, Transitions, free_actions, tabulate
 from causal_rl.engine.matrices import sparse
 from causal_rl.engine.solvers import Tables
 from causal_rl.errors import NotEnumerable
@@ -70,12 +71,10 @@ def stretches_of(world: World, start: np.ndarray | None, horizon: int | None, bu
         step = stop
 
 
-def seen_levels(world: World, stretches: list[Stretch], budget: Budget, ignored: Collection[str] = ()) -> Levels:
+def sight_of(world: World, stretches: list[Stretch], budget: Budget, ignored: Collection[str] = ()) -> Sight:
     names = [name for name in world.model.observe if name not in world.dynamics.state and name not in ignored]
-    if not names:
-        return {}
-    found = [levels_of(world.step(stretch.steps.start), stretch.present, names, budget) for stretch in stretches]
-    return {name: np.unique(np.concatenate([levels[name] for levels in found])) for name in names}
+    programs = [world.step(stretch.steps.start) for stretch in stretches]
+    return Sight.of(names, programs, [stretch.present for stretch in stretches], budget)
 
 
 def decisions_in(world: World, stretch: Stretch, seen: Levels, budget: Budget) -> Decisions:

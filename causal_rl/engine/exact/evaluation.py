@@ -15,6 +15,7 @@ from causal_rl.errors import ImpossibleEvidence
 from causal_rl.scm.evidence import Condition, Evidence, Moment
 from causal_rl.scm.programs import Program
 from causal_rl.scm.timeline import Stage, timeline
+from causal_rl.scm.variables import Variable
 from causal_rl.scm.world import World
 
 EPSILON = float(np.finfo(float).eps)
@@ -26,7 +27,8 @@ NOWHERE = np.zeros(1, np.int64)
 class _Flow:
     """The chance of being in each state, given the evidence so far, and that chance weighted by the return so far.
 
-    ``drift`` bounds the total error in the chances, and ``scale`` the size of any return so far.
+    ``drift`` bounds the total error in the chances, and ``scale`` the size of any return so far. ``log_chance`` is
+    that of coming this far and meeting the evidence on the way.
     """
 
     codes: np.ndarray
@@ -35,6 +37,7 @@ class _Flow:
     total: float = 0.0
     drift: float = 0.0
     scale: float = 0.0
+    log_chance: float = 0.0
 
     def spread_over(self, chain: Chain) -> None:
         places, mass, gain = chain.places(self.codes), np.zeros(len(chain.codes)), np.zeros(len(chain.codes))
@@ -102,6 +105,7 @@ def _normalise(flow: _Flow, chance: float, cut: float, evidence: Evidence, momen
         )
     flow.mass, flow.gain, flow.total = flow.mass / chance, flow.gain / chance, flow.total / chance
     flow.drift += 2 * cut / chance
+    flow.log_chance += math.log(chance)
 
 
 def exact_value(
@@ -160,18 +164,23 @@ def _over_steps(tables: Tables, discount: float, steps: int) -> Optimum:
 
 
 def exact_law(
-    world: World, evidence: Evidence, name: str, moment: Moment, budget: Budget
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values of a variable at a moment, and their probabilities given all the evidence, earlier and later."""
+    world: World, evidence: Evidence, variable: str | Variable, moment: Moment, budget: Budget
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Given all the evidence: a variable's values at a moment, their probabilities, and the chance of reaching it."""
+    name, extra = (variable, ()) if isinstance(variable, str) else (variable.name, (variable,))
     last, conditions = max(evidence.last or moment, moment), evidence.at(moment)
     stages = timeline(world, [*evidence, moment], last[0] + last[1])
     later: list[tuple[Stage, Chain]] = []
     for stage, flow, chain in filtered(stages, evidence, last, 1.0, budget):
         if stage.moment == moment:
-            program, codes, mass = stage.program, flow.codes, flow.mass
+            program, codes, mass = stage.program.extended(extra), flow.codes, flow.mass
         elif stage.moment > moment and chain:
             later.append((stage, chain))
-    levels = levels_of(program, codes, [name], budget)
+    reach = 1.0
+    if moment > (met := evidence.last or (0, False)) and any(world.step(step).can_end for step in world.turning_points):
+        *_, (_, known, _) = filtered(timeline(world, evidence, last[0] + 1), evidence, met, 1.0, budget)
+        reach = min(math.exp(flow.log_chance - known.log_chance), 1.0)
+    levels = {name: levels_of(program, codes, name, budget)[0]}
     split = tabulate(program, codes, budget, conditions, by=levels)
     onward = split.onward
     ahead, chances = onward.indices, np.ones(onward.nnz)
@@ -180,7 +189,7 @@ def exact_law(
     rows = np.repeat(np.arange(onward.shape[0]), np.diff(onward.indptr))
     joint = np.bincount(rows, onward.data * chances, onward.shape[0]) + (0 if later else split.exits)
     probabilities = mass @ joint.reshape(len(codes), -1)
-    return levels[name][probabilities > 0], probabilities[probabilities > 0] / math.fsum(probabilities)
+    return levels[name][probabilities > 0], probabilities[probabilities > 0] / math.fsum(probabilities), reach
 
 
 def lookahead(stages: list[tuple[Stage, Chain]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

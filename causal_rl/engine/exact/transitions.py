@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -123,8 +123,7 @@ def tabulate(
     def gather(cases: Cases) -> Transitions:
         size = len(cases.rewards) * groups
         if by:
-            for name, levels in by.items():
-                cases.origin = cases.origin * len(levels) + levels.searchsorted(cases.columns[name])
+            cases.origin = _split_rows(cases, by)
             cases.select(np.argsort(cases.origin, kind="stable"))
         weights = [cases.probability] + ([] if cases.gain is None else [cases.gain])
         rewards = np.bincount(cases.origin, cases.gain, size) if tracked else cases.rewards
@@ -156,15 +155,32 @@ def tabulate(
     return stack(_in_chunks(program, enumerator, codes, budget, gather), rows)
 
 
-def levels_of(program: Program, codes: np.ndarray, names: Sequence[str], budget: Budget) -> dict[str, np.ndarray]:
-    """The values that each of these variables can take, from these states."""
-    enumerator = Enumerator(program, names, scored=False)
+def levels_of(program: Program, codes: np.ndarray, name: str, budget: Budget) -> tuple[np.ndarray, bool]:
+    """The values that a variable can take from these states, and whether the tail of a count was cut to list them."""
+    enumerator = Enumerator(program, [name], scored=False)
     parts = list(
-        _in_chunks(
-            program, enumerator, codes, budget, lambda cases: {name: np.unique(cases.columns[name]) for name in names}
-        )
+        _in_chunks(program, enumerator, codes, budget, lambda cases: (np.unique(cases.columns[name]), cases.cut))
     )
-    return {name: np.unique(np.concatenate([part[name] for part in parts])) for name in names}
+    return np.unique(np.concatenate([values for values, _ in parts])), any(cut > 0 for _, cut in parts)
+
+
+def joint_law(program: Program, codes: np.ndarray, levels: Levels, budget: Budget) -> np.ndarray:
+    """``[state, joint value]``, for variables that do not depend on the action."""
+    groups, actions = math.prod(map(len, levels.values())), free_actions(program).size
+
+    def gather(cases: Cases) -> np.ndarray:
+        law = np.bincount(_split_rows(cases, levels), cases.probability, len(cases.rewards) * groups)
+        return law.reshape(-1, groups)[::actions]
+
+    return np.concatenate(list(_in_chunks(program, Enumerator(program, levels, scored=False), codes, budget, gather)))
+
+
+def _split_rows(cases: Cases, by: Levels) -> np.ndarray:
+    """Each case's row, where every input has one for each joint value of these variables."""
+    rows = cases.origin
+    for name, levels in by.items():
+        rows = rows * len(levels) + levels.searchsorted(cases.columns[name])
+    return rows
 
 
 def _in_chunks(
@@ -238,7 +254,9 @@ class _Growing:
     def append(self, matrix: csr_array, row: int) -> None:
         used, end = self.used, self.used + matrix.nnz
         if end > len(self.data):
-            self.data, self.columns = (np.pad(array[:used], (0, 2 * end - used)) for array in (self.data, self.columns))
+            data, columns = self.data[:used], self.columns[:used]
+            self.data, self.columns = np.empty(2 * end), np.empty(2 * end, columns.dtype)
+            self.data[:used], self.columns[:used] = data, columns
         self.data[used:end], self.columns[used:end], self.used = matrix.data, matrix.indices, end
         if end:
             self.starts[row + 1 : row + len(matrix.indptr)] = matrix.indptr[1:] + used

@@ -8,11 +8,13 @@ import numpy as np
 
 from causal_rl.engine.columns import Columns
 from causal_rl.engine.exact.transitions import MOST_CASES_BY_DEFAULT, Budget
+from causal_rl.engine.functions import evaluate
 from causal_rl.engine.simulation.estimates import over_swarms, require_founders, require_survivors
 from causal_rl.engine.simulation.swarm import History, Plan, Swarm
 from causal_rl.errors import NotEnumerable, QueryError
 from causal_rl.scm.dynamics import is_internal
 from causal_rl.scm.evidence import Moment
+from causal_rl.scm.variables import Variable
 
 MOST_RECORDED = 2**28
 """The most values that a rollout keeps, which is 2 GiB of them."""
@@ -27,25 +29,55 @@ class Sample:
     founders: np.ndarray
 
 
-def sample_variable(plan: Plan, name: str, moment: Moment, episodes: int, seed: int, threads: int) -> Sample:
-    plan = replace(plan, recorded=lambda stage: (name,) * (stage.moment == moment), marks=(moment,))
-    _require_room(4 * episodes)
+def sample_variable(
+    plan: Plan, variable: Variable, moment: Moment | None, episodes: int, seed: int, threads: int
+) -> tuple[Sample, float]:
+    """A function of the variables at a moment, or with none at the last step, and the chance of getting there."""
+    model, marks = plan.world.model, () if moment is None else (moment,)
+    names = tuple(name for name in variable.parents if name not in model.params)
+    plan = replace(
+        plan, recorded=lambda stage: names * (stage.moment == moment if moment else stage.program.scored), marks=marks
+    )
+    domains = {name: plan.world.domain(name) for name in names}
+    _require_room((3 + len(names)) * episodes)
 
-    def run(first: int, count: int) -> tuple[Moment | None, float, Sample]:
+    def run(first: int, count: int) -> tuple[Moment | None, tuple[float, float], Sample]:
         swarm = Swarm(plan, seed, first, count)
         swarm.settle()
-        values = np.empty(0) if swarm.failed_at else swarm.history[moment[0], name]
-        return swarm.failed_at, swarm.log_scale, Sample(values, swarm.weights, swarm.founders + first)
+        values = np.empty(0)
+        if not swarm.failed_at:
+            columns = {name: column for (_, name), column in sorted(swarm.history.items())}
+            values = evaluate(variable, columns if moment else _at_the_end(swarm, columns), domains, model.params)
+        return (
+            swarm.failed_at,
+            (swarm.log_scale, swarm.log_evidence),
+            Sample(values, swarm.weights, swarm.founders + first),
+        )
 
     results = list(over_swarms([plan], episodes, threads, run))
     require_survivors(plan, [failure for failure, _, _ in results], episodes)
-    parts = [(log_scale, part) for failure, log_scale, part in results if not failure]
+    parts = [(log_scale, part) for failure, (log_scale, _), part in results if not failure]
     largest = max(log_scale for log_scale, _ in parts)
     weights = np.concatenate([part.weights * np.exp(log_scale - largest) for log_scale, part in parts])
     values, founders = (np.concatenate([getattr(part, field) for _, part in parts]) for field in ("values", "founders"))
+    reach = weights.sum() / np.exp(np.array([log_evidence for _, (_, log_evidence), _ in results]) - largest).sum()
     weights /= weights.sum()
     require_founders(plan, 1 / np.square(np.bincount(founders, weights)).sum(), episodes)
-    return Sample(values, weights, founders)
+    return Sample(values, weights, founders), 1.0 if reach > 1 - 1e-12 else float(reach)
+
+
+def _at_the_end(swarm: Swarm, so_far: Columns) -> Columns:
+    """The recorded variables at the last step of each episode, by slot."""
+    latest = {name: column.copy() for name, column in so_far.items()}
+
+    def record(slots: np.ndarray, seen: History) -> None:
+        for (_, name), column in seen.items():
+            held = latest.setdefault(name, np.zeros(len(swarm.weights), column.dtype))
+            latest[name] = held.astype(np.result_type(held, column), copy=False)
+            latest[name][slots] = column
+
+    swarm.finish(record)
+    return latest
 
 
 @dataclass(frozen=True)
@@ -109,7 +141,7 @@ def record_episodes(plan: Plan, episodes: int, seed: int, threads: int, names: t
 
 def _settled(plan: Plan, seed: int, first: int, count: int) -> Swarm:
     """``count`` episodes of equal weight, just past the last evidence."""
-    if plan.conditions:
+    if plan.conditions and plan.listable:
         with contextlib.suppress(NotEnumerable):
             swarm = Swarm(plan, seed, first, count)
             swarm.settle_exactly(Budget(MOST_CASES_BY_DEFAULT))

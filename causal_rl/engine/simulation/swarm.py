@@ -17,6 +17,7 @@ from causal_rl.engine.exact.sampling import draw_given
 from causal_rl.engine.exact.transitions import Budget
 from causal_rl.engine.simulation.runner import Advanced, Engine, Runner
 from causal_rl.engine.simulation.weighting import Weighing
+from causal_rl.engine.solvers import LONG_RUN
 from causal_rl.errors import NeverEnds
 from causal_rl.scm.evidence import Condition, Evidence, Moment
 from causal_rl.scm.programs import Program
@@ -37,7 +38,10 @@ History = dict[tuple[int, str], np.ndarray]
 
 @dataclass
 class Plan:
-    """What to simulate. ``recorded`` says which variables to keep at a moment, if any."""
+    """What to simulate. ``recorded`` says which variables to keep at a moment, if any.
+
+    Without ``listable``, the world is known to have no exact answer, so none is tried.
+    """
 
     world: World
     evidence: Evidence
@@ -46,6 +50,7 @@ class Plan:
     engine: Engine
     recorded: Callable[[Stage], tuple[str, ...]] | None = None
     marks: tuple[Moment, ...] = ()
+    listable: bool = True
     cancelled: bool = False
     unmet: dict[Moment, Condition] = field(default_factory=dict)
     _runners: dict[tuple[Program, tuple[str, ...]], Runner] = field(default_factory=dict)
@@ -68,7 +73,7 @@ class Plan:
             if not any(override.name == "terminated" for override in world.overrides):
                 raise NeverEnds(
                     "The return is undiscounted and the episodes never end, because there is no `terminated`. "
-                    "Use a discount below 1 or a horizon."
+                    f"Use a discount below 1 or a horizon. {LONG_RUN}"
                 )
 
     def runner(self, program: Program, recorded: tuple[str, ...]) -> Runner:
@@ -93,7 +98,8 @@ class Swarm:
     """Episodes ``first`` onwards. Call `settle`, and then `finish`.
 
     ``state``, ``history`` and ``own`` have a row for each episode that is still running. Once the evidence is in,
-    each has a fixed ``slot`` in ``weights``, ``founders`` and ``returns``.
+    each has a fixed ``slot`` in ``weights``, ``founders`` and ``returns``. ``log_evidence`` is the log of the total
+    weight just as the evidence was met.
     """
 
     def __init__(self, plan: Plan, seed: int, first: int, count: int) -> None:
@@ -104,14 +110,16 @@ class Swarm:
         self.history: History = {}
         self.weights, self.log_scale = np.ones(count), 0.0
         self.failed_at: Moment | None = None
-        self.tail = 0.0
+        self.tail, self.log_evidence = 0.0, -math.inf
 
     def settle(self, draw: int | None = None) -> None:
         """Run through the last evidence. ``draw`` asks for that many episodes of equal weight."""
-        plan = self.plan
+        plan, met = self.plan, self.plan.evidence.last or (0, False)
         for stage in self.stages:
             for step, length in self._pieces(stage):
                 ended = self._advance(stage, step, length, self.history)
+                if stage.moment == met and len(ended):
+                    self.log_evidence = self.log_scale + math.log(self.weights.sum())
                 if stage.moment < plan.last:
                     self._keep(~ended)
                     ended = ended[~ended]

@@ -18,7 +18,8 @@ from causal_rl.engine.solvers.tables import Tables
 from causal_rl.errors import NeverEnds
 
 STOP = -1  # The origin of the row with which a merged state stays where it is for ever.
-WAY_OUT = "Use a discount below 1 or a horizon, or make `terminated` true where the episode should end."
+LONG_RUN = "For a long-run average, divide the value at discount=1 over a long horizon by that horizon."
+WAY_OUT = f"Use a discount below 1 or a horizon, or make `terminated` true where the episode should end. {LONG_RUN}"
 
 
 def solve_undiscounted(tables: Tables, accuracy: Accuracy, describe: Callable[[int], str]) -> Candidate:

@@ -2,7 +2,8 @@
 
 From each node and action, the true next state is sampled, and shared among the nodes around it by multilinear
 weights. Arrival is judged on the true state. The policy maximises E[0.999^steps; arrival], which prefers the surer
-and then the shorter way without trusting the small risks that the sharing invents.
+and then the shorter way without trusting the small risks that the sharing invents. A node at which a mechanism fails is
+taken for a state that cannot occur: it gets no share, and acts as the nearest node that works.
 """
 
 import itertools
@@ -15,9 +16,10 @@ import numpy as np
 from causal_rl.engine import noise
 from causal_rl.engine.columns import Columns, take
 from causal_rl.engine.matrices import sparse
-from causal_rl.engine.simulation.runner import Runner
+from causal_rl.engine.simulation.runner import Advanced, Runner
 from causal_rl.engine.solvers import Tables, optimise
-from causal_rl.errors import QueryError
+from causal_rl.engine.steering.failures import working_rows
+from causal_rl.errors import MechanismError, QueryError
 from causal_rl.scm.domains import Domain
 from causal_rl.scm.programs import Program
 
@@ -43,6 +45,7 @@ class Grid:
 
     def __init__(self, program: Program, domains: Mapping[str, Domain], resolution: int | None) -> None:
         self.program = program
+        self.failure: MechanismError | None = None
         self.choices = _product({name: _axis(name, domains[name], ACTION_LEVELS) for name in program.actions})
         self.actions = len(self.choices[program.actions[0]])
         self.draws = DRAWS if any(variable.random for variable in program.needed(program.results)) else 1
@@ -64,29 +67,57 @@ class Grid:
 
     def steer(self, arrived: Callable[[Columns], np.ndarray]) -> tuple[Columns, np.ndarray]:
         """A table of each action variable over the grid, and the steps that the grid foresees from each node."""
-        nodes, per_node = math.prod(self.shape), self.actions * self.draws
-        node, within = np.divmod(np.arange(nodes * per_node), per_node)
-        inputs = take(_product(self.axes), node) | take(self.choices, within // self.draws)
-        keys = noise.episode_keys(0, (node * self.draws + within % self.draws).astype(np.uint64))
-        step = Runner(self.program, "numpy").advance(inputs, keys, np.zeros(len(keys)), 0, np.ones(1))
+        nodes, (step, works) = math.prod(self.shape), self._sampled()
         following = {name: step.values[held] for name, held in self.program.outputs.items()}
         arrives = arrived(following)
         places, weights = self._shared(following)
+        if not works.all():
+            weights *= works[places]
+            weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+            places = np.maximum(works.cumsum() - 1, 0)[places]
+        lost = ~weights.any(axis=1)
         weights *= (~arrives & ~step.ended)[:, None] / self.draws
         moves = sparse(
-            weights.ravel(), places.ravel(), np.arange(0, weights.size + 1, weights.shape[1] * self.draws), nodes
+            weights.ravel(),
+            places.ravel(),
+            np.arange(0, weights.size + 1, weights.shape[1] * self.draws),
+            int(works.sum()),
         )
         moves.sum_duplicates()
         moves.eliminate_zeros()
         prizes, ends = (
             arrives.reshape(-1, self.draws).mean(axis=1),
-            (arrives | step.ended).reshape(-1, self.draws).any(axis=1),
+            (arrives | step.ended | lost).reshape(-1, self.draws).any(axis=1),
         )
         best = optimise(Tables(moves, prizes, ends, self.actions), HASTE, 1e-6)
-        steps = 1 + np.log(np.where(best.values > 0.2, best.values, np.nan)) / math.log(HASTE)
-        steps[arrived(_product(self.axes))] = 0
-        tables = {name: column.reshape(self.shape) for name, column in take(self.choices, best.policy).items()}
+        steps = np.full(nodes, np.nan)
+        steps[works] = 1 + np.log(np.where(best.values > 0.2, best.values, np.nan)) / math.log(HASTE)
+        steps[works] = np.where(arrived(take(_product(self.axes), works)), 0, steps[works])
+        policy = best.policy if works.all() else best.policy[(works.cumsum() - 1)[self._nearest(works)]]
+        tables = {name: column.reshape(self.shape) for name, column in take(self.choices, policy).items()}
         return tables, steps.reshape(self.shape)
+
+    def _sampled(self) -> tuple[Advanced, np.ndarray]:
+        """A step for each action and draw from each node that works, and which nodes those are."""
+        nodes, per_node = math.prod(self.shape), self.actions * self.draws
+        node, within = np.divmod(np.arange(nodes * per_node), per_node)
+        inputs = take(_product(self.axes), node) | take(self.choices, within // self.draws)
+        keys = noise.episode_keys(0, (node * self.draws + within % self.draws).astype(np.uint64))
+        runner = Runner(self.program, "numpy")
+        try:
+            return runner.advance(inputs, keys, np.zeros(len(keys)), 0, np.ones(1)), np.ones(nodes, bool)
+        except MechanismError as error:
+            if not len(rows := working_rows(self.program, inputs, keys, node)):
+                raise
+            self.failure = error.with_traceback(None)
+        step = runner.advance(take(inputs, rows), keys[rows], np.zeros(len(rows)), 0, np.ones(1))
+        return step, np.bincount(node[rows], minlength=nodes) > 0
+
+    def _nearest(self, works: np.ndarray) -> np.ndarray:
+        from scipy.ndimage import distance_transform_edt
+
+        indices = distance_transform_edt(~works.reshape(self.shape), return_distances=False, return_indices=True)
+        return np.ravel_multi_index(tuple(indices), self.shape).ravel()
 
     def _shared(self, state: Columns) -> tuple[np.ndarray, np.ndarray]:
         """The nodes at the corners of each state's cell, and their weights."""
