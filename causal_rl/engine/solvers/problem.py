@@ -157,7 +157,7 @@ class Problem:
             return self.narrow
         moves = self.transitions
         distances = np.abs(moves.indices - np.repeat(self.owners, np.diff(moves.indptr)))
-        return np.count_nonzero(distances > FAR) < 1.5 * max(self.states, 2 * FAR)
+        return int(np.count_nonzero(distances > FAR)) < 1.5 * max(self.states, 2 * FAR)
 
     @cached_property
     def narrow(self) -> bool:
