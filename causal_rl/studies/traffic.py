@@ -25,11 +25,12 @@ EXPERT_EPSILON = 0.2
 LATE_EVERY = 50
 """After the first mark, the steps between two scores."""
 STRATEGIES: dict[str, dict[str, Any]] = {
-    "targeting": {"strategy": "targeting"},
+    "targeting": {"strategy": "targeting", "horizon": 1},
     "posterior_sampling": {"strategy": "posterior_sampling"},
     "epsilon_0.01": {"strategy": "epsilon_greedy", "epsilon": 0.01},
     "epsilon_0.2": {"strategy": "epsilon_greedy", "epsilon": 0.2},
 }
+"""The line is one step from the start, so a longer horizon would drive past it before targeting had its turn."""
 OFFLINE = {"offline": {}, "offline_every_episode": {"every_episode": True}, "offline_with_post": {"post": True}}
 """These only pretrain. The strategies all start from the first, and the others run on the long seeds."""
 INTERVENTIONS: dict[str, dict[str, int]] = {

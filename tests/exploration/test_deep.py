@@ -14,6 +14,7 @@ from torch import nn
 import causal_rl as crl
 from causal_rl.errors import CausalRLError, FileError, NotConverged, QueryError
 from causal_rl.exploration.deep import DeepExploration, explore_deep, record_transitions
+from causal_rl.exploration.deep.learner import GAP
 from causal_rl.exploration.deep.stack import Stack
 
 SMALL = {"members": 3, "widths": (16,), "batch": 16, "warm_up": 20, "discount": 0.5}
@@ -118,6 +119,47 @@ def test_members_disagree_where_there_is_no_data_and_targeting_goes_there():
     untried, tried = result.posterior.sd(np.arange(3.0)[:, None]).T
     assert untried.mean() > 3 * tried.mean()
     assert 0 in stored(result.resume(Chain(), steps=9))["action"]
+
+
+def test_the_executor_gets_its_steps_where_targeting_ends_every_episode():
+    env = gymnasium.wrappers.TimeLimit(Chain(), 1)
+    history = explore_deep(env, steps=16, offline=ROW, pretrain=1, horizon=3, **SMALL).history
+    assert history["targeting"].tolist() == [1, 0, 0, 0] * 4
+
+
+def test_targeting_that_never_arrives_hands_over_after_the_steps_that_the_discount_looks_ahead():
+    result = explore_deep(Chain(), steps=0, offline=ROW, pretrain=1, **SMALL | {"discount": 0.75})
+    result._run.learner.networks.online.stack.layers[-1][1][-1] = 1e6  # Far more always seems to lie ahead.
+    result.resume(gymnasium.wrappers.TimeLimit(Chain(99), 18), steps=18)
+    assert result.history["targeting"].tolist() == [4 + 4 + 2]
+
+
+def test_the_bonus_lays_less_of_the_best_actions_doubt_on_a_known_one_than_the_outputs_do():
+    learner = explore_deep(Chain(), steps=1, **SMALL)._run.learner
+    untried, known = torch.tensor([1.0, 2, 3, 0]), 0.5
+    outputs = torch.stack([untried, untried + GAP * (known - untried)], 1)
+    spread = learner.targeting(outputs)[0]
+    assert spread[0] == 1 and spread[1] < outputs[:-1, 1].std() * 0.6
+
+
+def test_an_eighth_of_a_batch_is_from_the_latest_rows_when_the_buffer_has_wrapped():
+    replay = explore_deep(Chain(), steps=1, buffer=100, **SMALL)._run.learner.replay
+    for number in range(1, 205):
+        replay.add((0, number, False, 1, 0, 0, 0, 0))
+    drawn = replay.sample(16_000, np.random.default_rng(0))["reward"]
+    assert set(drawn) == set(range(105, 205))
+    assert (drawn > 204 - 16).mean() == pytest.approx(1 / 8 + 7 / 8 * 0.16, abs=0.012)
+
+
+def test_results_move_less_from_update_to_update_than_the_networks_that_act():
+    cells, reported, acting = np.arange(3, dtype=np.float32)[:, None], [], []
+
+    def watch(result):
+        reported.append(result.q(cells).max(1))
+        acting.append([result._run.learner.values(cell)[:-1].max(1).mean() for cell in cells])
+
+    explore_deep(Chain(), steps=300, learning_rate=0.01, **SMALL).resume(Chain(), steps=30, callback=watch)
+    assert np.diff(reported, axis=0).std() < np.diff(acting, axis=0).std() / 2
 
 
 class SameStepReset(gymnasium.Wrapper):
@@ -331,6 +373,7 @@ ROW = {"observations": [[0]], "actions": [1], "rewards": [0], "next_observations
         ({"strategy": "count"}, "'targeting', 'posterior_sampling'"),
         ({"membres": 4}, "Did you mean `members`"),
         ({"learning_rate": np.nan}, "learning_rate must be"),
+        ({"patience": 0}, "patience must be"),
         ({"callback": 3}, "callback must be a function"),
         ({"encoder": nn.LazyLinear(8)}, "lazy layers"),
         ({"encoder": nn.Flatten(0)}, r"For 2 rows it gave torch.float32 \[2\]"),

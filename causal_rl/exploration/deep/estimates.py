@@ -26,7 +26,7 @@ class EnsemblePosterior:
         """``[member, action]``, or ``[row, member, action]``."""
         given = self.interface.read(observations)
         batch = given.reshape(-1, *self.interface.shape)
-        values = (self.networks.learned(batch) + self.networks.priors(batch))[:, :-1].astype(float) * self.scale
+        values = (self.networks.averaged(batch) + self.networks.priors(batch))[:, :-1].astype(float) * self.scale
         best = values.max(2, keepdims=True)
         values = best + (values - best) / GAP
         return values if given.ndim == batch.ndim else values[0]

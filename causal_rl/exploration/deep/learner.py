@@ -23,6 +23,14 @@ GAP = 5
 
 Shortfalls are often smaller than a network's errors, which would then pick the action. Results undo the factor.
 """
+BONUS_GAP = 3
+"""The bonus compares members with their shortfalls this many times their true size.
+
+A larger factor favours actions that look bad. But a shortfall also varies with the best action's value, so at `GAP` the
+doubt about an untried action that looks best would be laid, four times over, on the well-tried one beside it.
+"""
+AVERAGED_SHARE, MOST_AVERAGED = 1 / 20, 300
+"""Results average the weights over about this share of the updates, since one update can turn the greedy policy."""
 TYPICAL_RATE = 0.01
 RESCALE_AT = 2
 """A reward of more than this many units becomes the unit. That rewrites the buffer, so it must be rare."""
@@ -37,7 +45,7 @@ class Learner:
 
     The bonus b(s, a) is the members' standard deviation, over its typical value in the buffer. Targeting can stop and
     keep it, or go on: H = max(b, (1 − γ_H) b + γ_H E max H′). Only the last term is learned, so b is never out of date.
-    A termination leads to another episode, so it is worth a typical bonus, 1. At 0, targeting would loiter to avoid it.
+    A termination leads to another episode, so it is worth the batch's mean H. At less, targeting would loiter.
     """
 
     def __init__(
@@ -48,9 +56,9 @@ class Learner:
         self.random = np.random.default_rng([seed, 0])
         self.networks = networks = Networks(interface, settings, encoder, int(self.random.integers(2**63)), device)
         self.calibrated, self.updates, self.reward_scale, self.typical_spread = False, 0, 0.0, 1.0
-        self._trained, self._trailing = (
+        self._trained, self._trailing, self._averaged = (
             [part.stack.weights, *(item for item in part.encoder.parameters() if item.requires_grad)]
-            for part in (networks.online, networks.target)
+            for part in (networks.online, networks.target, networks.average)
         )
         self._recent_priors: dict[bytes, np.ndarray] = {}
         self._gradient = torch.zeros_like(self._trained[0])
@@ -166,14 +174,16 @@ class Learner:
         # A member that both chose and valued the next action would add up its own errors, so the others choose.
         chosen = (members.sum(0) - members).argmax(2, keepdim=True)
         goals[:-1].lerp_(members.gather(2, chosen).squeeze(2), 1 / GAP)
+        restart = goals[-1].mean()
         goals.mul_(1 - batch["terminated"])
         goals[:-1].mul_(settings.discount).add_(batch["reward"], alpha=1 / self.scale)
-        goals[-1].add_(batch["terminated"]).mul_(settings.targeting_discount)
+        goals[-1].addcmul_(batch["terminated"], restart).mul_(settings.targeting_discount)
         return goals, spread.mean().item()
 
     def targeting(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From every head's values: the members' spread, the bonus b, and the targeting value H."""
-        spread = values[:-1].std(0)
+        members = values[:-1]
+        spread = members.lerp(members.amax(-1, keepdim=True), 1 - BONUS_GAP / GAP).std(0)
         bonus = spread / max(self.typical_spread, 1e-9)
         return spread, bonus, values[-1].add(bonus, alpha=1 - self.settings.targeting_discount).maximum(bonus)
 
@@ -187,8 +197,12 @@ class Learner:
         fused = self.networks.device.type in ("cpu", "cuda")
         rate = self.settings.learning_rate
         adam(self._trained, gradients, *self._moments, [], self._counts, fused=fused, lr=rate, **_ADAM)
-        for trailing, trained in zip(self._trailing, self._trained, strict=True):
+        # The count begins again with the online steps, so that what they teach is not hidden behind the pretraining.
+        count = self.replay.added / self.settings.train_every or self.updates
+        window = min(1 + AVERAGED_SHARE * count, MOST_AVERAGED)
+        for trained, trailing, averaged in zip(self._trained, self._trailing, self._averaged, strict=True):
             trailing.lerp_(trained, self.settings.target_rate)
+            averaged.lerp_(trained, 1 / window)
 
     def require_finite(self) -> None:
         """A finite gradient can still take the weights so far that the next forward pass overflows."""

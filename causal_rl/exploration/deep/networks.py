@@ -63,7 +63,10 @@ class Network(nn.Module):
 
 
 class Networks(nn.Module):
-    """``online`` is trained, ``target`` trails it, and ``prior`` is added to both."""
+    """``online`` is trained and acts. ``target`` trails it, and so does ``average``, which results read.
+
+    ``prior`` is added to each.
+    """
 
     def __init__(
         self, interface: Interface, settings: Settings, encoder: Encoder, seed: int, device: torch.device
@@ -76,13 +79,13 @@ class Networks(nn.Module):
         self.inputs.to(device)
         width = self._width(interface, trained)
         sizes = [width, *settings.widths, len(interface.actions)]
-        self.online, self.target = (Network(trained, sizes, self.heads, device) for _ in range(2))
+        self.online = Network(trained, sizes, self.heads, device)
         self.prior = Network(nn.Sequential(trained, Standardised(width, width**0.5)), sizes, self.heads, device)
         self.online.stack.draw(generator, gain=1, bias_sd=0.1)
         self.online.stack.layers[-1][0].mul_(0.1)
         self.online.stack.layers[-1][1].zero_()
         self.prior.stack.draw(generator, gain=2**0.5, bias_sd=0.5)
-        self.target.stack.weights.copy_(self.online.stack.weights)
+        self.target, self.average = copy.deepcopy(self.online), copy.deepcopy(self.online)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -104,7 +107,7 @@ class Networks(nn.Module):
 
     def rescale(self, factor: float) -> None:
         """Multiply the members' outputs. The targeting head's are in bonuses, which have no unit."""
-        for network in (self.online, self.target, self.prior):
+        for network in (self.online, self.target, self.average, self.prior):
             for part in network.stack.layers[-1]:
                 part[:-1] *= factor
 
@@ -113,6 +116,9 @@ class Networks(nn.Module):
 
     def learned(self, observations: np.ndarray) -> np.ndarray:
         return self._through(self.online, observations)
+
+    def averaged(self, observations: np.ndarray) -> np.ndarray:
+        return self._through(self.average, observations)
 
     @torch.no_grad()
     def _through(self, network: Network, observations: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from causal_rl.exploration.deep.interface import Interface
 
 DEFAULT_ROWS = 100_000
 DEFAULT_BYTES = 2**31
+LATEST_ROWS, LATEST_SHARE = 16, 1 / 8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -51,12 +52,18 @@ class Replay:
         self.added += 1
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """Half offline and half online, where there are both, so that new evidence is not drowned in old."""
+        """Half offline and half online, where there are both, so that new evidence is not drowned in old.
+
+        A share comes from the latest rows. Each row gets that turn whatever its outcome, so it biases no value.
+        """
         online, places = min(self.added, self.capacity), random.random(count)
         old = count // 2 if self.offline and online else count if self.offline else 0
         places[:old] *= self.offline
         places[old:] *= online
         rows = places.astype(np.intp)
+        if online and (latest := int(count * LATEST_SHARE)):
+            ages = places[-latest:] * min(LATEST_ROWS / online, 1)
+            rows[-latest:] = (self.added - 1 - ages.astype(np.intp)) % self.capacity
         rows[old:] += self.offline
         return self.rows.take(rows)
 

@@ -127,7 +127,7 @@ class DeepExploration:
     @property
     def encoder(self) -> torch.nn.Module:
         """The trained copy."""
-        return self._run.learner.networks.online.encoder
+        return self._run.learner.networks.average.encoder
 
     @property
     def history(self) -> "pd.DataFrame":

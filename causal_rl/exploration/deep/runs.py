@@ -28,14 +28,15 @@ class Run:
 
     def stepping(self, env: gymnasium.Env, steps: int) -> Iterator[None]:
         """Yields after each step, when the run is fit to be saved."""
-        learner, settings = self.learner, self.learner.settings
+        learner, schedule = self.learner, self.learner.settings.schedule
         episodes = Episodes(env, learner.interface, self.seed, self.number)
         if steps and not self.episode.over and not episodes.retrace(self.actions, self.episode.observation):
             self.episode, self.targeting, self.explorer.intent = self.episode._replace(over=True), 0, Intent()
-        retarget = settings.strategy == "targeting"
-        schedule = loop.Schedule(horizon=settings.horizon, retarget=True) if retarget else loop.Schedule()
         for _ in range(steps):
-            self.episode = episode = loop.run(episodes, self.explorer, schedule, self.episode, 1)
+            if (episode := self.episode).over and self.number and schedule.retarget:
+                # The executor's steps carry over. Else, where targeting ends episodes, no good path would be seen.
+                episode = loop.Episode(episodes.reset()[0], targeting=False, executed=episode.executed)
+            self.episode = episode = loop.run(episodes, self.explorer, schedule, episode, 1)
             self.number, self.actions = episodes.number, episodes.actions
             self.targeting += episode.targeting
             if episode.over:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from causal_rl.errors import QueryError, require_choice, suggestion
+from causal_rl.exploration.loop import Schedule
 from causal_rl.scm.domains import as_count, as_number
 
 Strategy = Literal["targeting", "posterior_sampling", "epsilon_greedy"]
-_LEAST_COUNTS = {"members": 2, "batch": 1, "train_every": 1, "warm_up": 1, "pretrain": 0, "horizon": 1}
+_LEAST_COUNTS = {"members": 2, "batch": 1, "train_every": 1, "warm_up": 1, "pretrain": 0}
+LONGEST_PHASE = 100
 FIXED = ("discount", "members", "widths", "prior_scale", "buffer", "pretrain")
 """What a run cannot change once it has begun."""
 _RANGES = {
@@ -39,7 +41,8 @@ class Settings:
     pretrain: int = 2000
     epsilon: float = 0.1
     targeting_discount: float = 0.9
-    horizon: int = 5
+    patience: int | None = None
+    horizon: int | None = None
 
     def __post_init__(self) -> None:
         require_choice(self.strategy, "strategy", Strategy)
@@ -49,7 +52,16 @@ class Settings:
         checked |= {name: as_count(checked[name], name, least) for name, least in _LEAST_COUNTS.items()}
         checked |= {name: within(checked[name], name, interval) for name, interval in _RANGES.items()}
         checked["widths"] = tuple(as_count(width, "A width", 1) for width in self.widths)
-        checked["buffer"] = None if self.buffer is None else as_count(self.buffer, "buffer", 1)
+        for name in ("buffer", "patience", "horizon"):
+            checked[name] = None if checked[name] is None else as_count(checked[name], name, 1)
+
+    @property
+    def schedule(self) -> Schedule:
+        """By default either phase gets the steps that the discount looks ahead, so the executor has at least half."""
+        if self.strategy != "targeting":
+            return Schedule()
+        ahead = round(1 / max(1 - self.discount, 1 / LONGEST_PHASE))
+        return Schedule(self.patience or ahead, self.horizon or ahead, retarget=True)
 
 
 def as_settings(**given: Any) -> Settings:

@@ -28,7 +28,6 @@ class EnsembleExplorer:
         """Targeting ends with the action whose bonus is as large as the discounted average of those that lie ahead."""
         learner, intent = self.learner, self.intent
         if intent.arrived or not learner.calibrated or learner.settings.strategy != "targeting":
-            intent.arrived = False
             return True
         _, bonus, worth = learner.targeting(torch.from_numpy(learner.values(observation)))
         intent.steered = action = int(worth.argmax())
@@ -43,7 +42,7 @@ class EnsembleExplorer:
         learner, settings, random = self.learner, self.learner.settings, self.learner.random
         dithering = settings.strategy == "epsilon_greedy"
         if elapsed == 0:
-            self.intent.member = int(random.integers(settings.members))
+            self.intent = Intent(member=int(random.integers(settings.members)))
         if not learner.calibrated or (dithering and random.random() < settings.epsilon):
             return int(random.integers(len(learner.interface.actions)))
         values = learner.values(observation)
@@ -52,8 +51,6 @@ class EnsembleExplorer:
     def learn(self, step: Transition) -> None:
         learner = self.learner
         learner.add(step)
-        if step.terminated or step.truncated:
-            self.intent.arrived = False
         if not learner.calibrated and learner.replay.added >= learner.settings.warm_up:
             learner.calibrate()
         if learner.calibrated and learner.replay.added % learner.settings.train_every == 0:
