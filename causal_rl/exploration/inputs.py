@@ -27,10 +27,10 @@ def indices(values: Any, name: str, size: int) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def as_level(level: object) -> float:
+def as_level(level: object, name: str = "level") -> float:
     number = as_number(level)
     if number is None or not 0 < number < 1:
-        raise QueryError(f"level must lie strictly between 0 and 1, as 0.95 does, not {level!r}.")
+        raise QueryError(f"{name} must lie strictly between 0 and 1, as 0.95 does, not {level!r}.")
     return float(number)
 
 

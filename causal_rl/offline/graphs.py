@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from causal_rl.errors import ModelError, QueryError
 from causal_rl.files import name_key
 from causal_rl.offline.tables import nearest
+from causal_rl.scm.model import CausalMDP
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -16,16 +17,19 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 
 
 def checked_graph(graph: Any) -> "nx.DiGraph":
-    """A new acyclic graph, from a ``DiGraph``, (cause, effect) pairs, or text like ``"W, X -> Y; W -> X"``."""
+    """A new acyclic graph, from a model, a ``DiGraph``, (cause, effect) pairs, or text like ``"W, X -> Y"``."""
     import networkx as nx
 
-    if isinstance(graph, str):
+    if isinstance(graph, CausalMDP):
+        graph = graph.graph
+    elif isinstance(graph, str):
         graph = _graph_from_text(graph)
     elif isinstance(graph, list | tuple) and all(isinstance(edge, list | tuple) and len(edge) == 2 for edge in graph):
         graph = nx.DiGraph(list(map(tuple, graph)))
     if not isinstance(graph, nx.DiGraph):
         raise ModelError(
-            f'graph must be a networkx DiGraph, a list of (cause, effect) pairs or text like "W -> X; W, X -> Y", '
+            "graph must be a networkx DiGraph, a CausalMDP, a list of (cause, effect) pairs or text like "
+            f'"W -> X; W, X -> Y", '
             f"not a {type(graph).__name__}."
         )
     if odd := [node for node in graph if not isinstance(node, str)]:

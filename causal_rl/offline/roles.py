@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from causal_rl.errors import ModelError, listing
 from causal_rl.offline.graphs import checked_graph, require_nodes
 from causal_rl.offline.paths import ancestry
-from causal_rl.scm.model import CausalMDP
+from causal_rl.scm.domains import as_count, as_discount
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -33,6 +33,12 @@ class Roles:
         """What a step leads to: the reward, whether the episode ends, and the next state."""
         return (*(name for name in OUTCOMES if name in self.graph), *(f"next_{name}" for name in self.state))
 
+    def objective(self, discount: float | None, horizon: int | None) -> tuple[float, int | None]:
+        """As given, or else as the graph's attributes have them: a model's graph carries its own."""
+        discount = self.graph.graph.get("discount", 1.0) if discount is None else discount
+        horizon = self.graph.graph.get("horizon") if horizon is None else horizon
+        return as_discount(discount), None if horizon is None else as_count(horizon, "horizon", 1)
+
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
@@ -45,7 +51,7 @@ def read_roles(graph: Any, actions: str | Iterable[str] | None = None) -> Roles:
     """
     import networkx as nx
 
-    graph = checked_graph(graph.graph if isinstance(graph, CausalMDP) else graph)
+    graph = checked_graph(graph)
     if actions is None:
         actions = [name for name, kind in graph.nodes(data="kind") if kind == "action"] or {"action"} & set(graph)
     if not (actions := as_names(actions)):

@@ -11,13 +11,6 @@ MOST_UNSUPPORTED = 0.05
 Range = tuple[float, float]
 
 
-def as_confidence(value: object, name: str = "confidence") -> float:
-    number = as_number(value)
-    if number is None or not 0 < number < 1:
-        raise QueryError(f"{name} must lie strictly between 0 and 1, not {value!r}.")
-    return float(number)
-
-
 def as_most_unsupported(value: object) -> float:
     number = as_number(value)
     if number is None or not 0 <= number <= 1:

@@ -260,3 +260,38 @@ def test_laws_of_any_width_are_counted_together_and_in_blocks(monkeypatch):
         expected = pd.Series(values).groupby(groups).value_counts(normalize=True).sort_index()
         assert law.values.tolist() == expected.index.get_level_values(1).tolist()
         assert law.probabilities == pytest.approx(expected.to_numpy())
+
+
+def test_kept_mechanisms_answer_beyond_the_logs():
+    step = {"n": crl.Poisson(1), "next_x": lambda x, n, a: min(x + n * a, 9), "reward": lambda x, price: price * x}
+    spaces = {"state": {"x": Discrete(10)}, "action": {"a": Discrete(2)}}
+    model = crl.CausalMDP(**spaces, initial={"x": 0}, step=step, params={"price": 2.0}, horizon=3)
+    logs = logs_of(model, crl.Bernoulli(0.1), 200)
+    with pytest.raises(crl.NotIdentifiable, match="keep="):
+        crl.value(crl.fit(logs, model), 1)
+    fitted = crl.fit(logs, model, keep=["next_x", "reward"])
+    assert crl.value(fitted, 1).mean == pytest.approx(2 * 3 * logs["n"].mean(), abs=1e-3)
+    assert repr(fitted.do(x=1)).splitlines()[-5:] == [
+        "  initial  x ~ table()",
+        "  step     n ~ table()",
+        "           reward is kept: f(x, price)",
+        "           next_x is kept: f(x, n, a)",
+        "  do       Do({'x': 1}, at=0)",
+    ]
+    for table, graph, options, message in [
+        (logs, model, {"keep": "nxt_x"}, "Did you mean `next_x`"),
+        (logs, model.graph, {"keep": "next_x"}, "Pass the CausalMDP"),
+        (logs.drop(columns="n"), model, {"keep": "next_x"}, "as it reads `n`"),
+        (logs, model, {"regressor": RandomForestRegressor()}, "would go unused"),
+    ]:
+        with pytest.raises(crl.QueryError, match=message):
+            crl.fit(table, graph, **options)
+
+
+def test_the_share_of_episodes_that_meet_a_gap():
+    """Only x = 1 was logged with a = 1, and a placeholder for `out` would take the kept `next_x` below 0."""
+    model = bits(out=lambda x, a: x * a, next_x=lambda x, out: x - out, reward=lambda a: a, initial={"x": COIN})
+    logs = logs_of(model, lambda x: x, 100).query("step == 0 and x == 1")
+    fitted = crl.fit(logs, model, keep=["next_x", "reward"], unseen=-5)
+    assert fitted.unseen_share(1, horizon=1, do={"x": crl.Bernoulli(0.7)}) == pytest.approx(0.3)
+    assert crl.value(fitted, 1).mean == pytest.approx(1 - 5)

@@ -122,3 +122,9 @@ def test_the_null_law_has_the_moments_of_every_shuffle():
     mean, variance = np.mean(shuffles), np.var(shuffles)
     expected = scipy.stats.gamma.sf(pearson(second), mean**2 / variance, scale=variance / mean)
     assert stratified_chi_square(first, second, np.zeros(7, int), np.ones(7)) == pytest.approx(expected)
+
+
+def test_a_check_with_nothing_to_test_is_no_pass():
+    logs = play(next_x=lambda x: x, reward=lambda x, a: x * a, observe=[]).to_frame(hidden=False)
+    with pytest.raises(crl.NotIdentifiable, match="cannot test the graph, since `x` is hidden and lasts"):
+        check_graph(logs, "x -> next_x; x, a -> reward", actions="a")

@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from causal_rl.engine.noise import as_seed
 from causal_rl.errors import QueryError, require_choice
+from causal_rl.exploration.inputs import as_level
+from causal_rl.interventions.episodes import unused
 from causal_rl.offline.estimation.results import Estimate, Overlap
-from causal_rl.offline.graphs import checked_graph, hidden_nodes, require_nodes
-from causal_rl.offline.settings import MOST_UNSUPPORTED, Range, as_confidence, as_most_unsupported, as_range
+from causal_rl.offline.graphs import hidden_nodes, require_nodes
+from causal_rl.offline.loggers import graph_of_logs, warn_of_confounders
+from causal_rl.offline.settings import MOST_UNSUPPORTED, Range, as_most_unsupported, as_range
 from causal_rl.offline.tables import as_table, checked_columns, numbers, require_columns
+from causal_rl.scm.model import CausalMDP
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,8 +41,10 @@ def estimate(
 ) -> Estimate:
     """E[outcome | do] from a ``table`` of independent rows, less E[outcome | versus] if that is given.
 
-    ``graph`` is over the columns, and a node with no column is hidden. ``do`` maps columns to constants, or to
-    functions whose arguments name earlier columns. A discrete table with well-filled cells gets the plug-in answer.
+    ``graph`` is over the columns, or is a `CausalMDP` with a row for one step of each episode. A node with no column is
+    hidden. ``do`` maps columns to constants, or to functions whose arguments name earlier columns.
+
+    A discrete table with well-filled cells gets the plug-in answer.
     Otherwise ``method`` fits ``outcome_model`` and ``treatment_model``, which may be any scikit-learn models.
 
     Where the logs never took an action that the plan needs, the interval takes in the worst of ``outcome_range``, by
@@ -52,8 +58,16 @@ def estimate(
     from causal_rl.offline.estimation.rules import as_rules
 
     _check_models(method, outcome_model, treatment_model, extrapolate)
-    confidence, most_unsupported = as_confidence(confidence), as_most_unsupported(most_unsupported)
-    table, graph = as_table(table), checked_graph(graph)
+    confidence, most_unsupported = as_level(confidence, "confidence"), as_most_unsupported(most_unsupported)
+    table = as_table(table)
+    if isinstance(graph, CausalMDP) and (label := unused("episode", graph.variables)) in table:
+        if table[label].duplicated().any():
+            raise QueryError(
+                "The table has several steps of one episode, and `estimate` takes independent rows. "
+                'Keep one step, as with .query("step == 0"), or use `value_from_logs`.'
+            )
+    warn_of_confounders(graph, table)
+    graph = graph_of_logs(graph, table, wary=True)
     require_columns(table, [outcome])
     require_nodes(graph, [outcome])
     hidden, plans = hidden_nodes(graph, table.columns), []

@@ -155,7 +155,7 @@ def _refusal(
 ) -> str:
     hidden = [name for name in path if name not in columns]
     cause = f"the table has no column {listing(hidden)}" if hidden else "no earlier column closes it"
-    spare = [name for name in columns if name not in graph]
+    spare = [name for name in columns if name not in graph and not str(name).startswith("next_")]
     hints = [hint for name in hidden if (hint := nearest(name, spare)).startswith("Did you mean")]
     tried = "The sequential back-door formula does not" if several else "Neither a back door nor a front door can"
     return (

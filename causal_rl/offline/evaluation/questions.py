@@ -15,12 +15,13 @@ from causal_rl.offline.evaluation.choices import Chooser
 from causal_rl.offline.evaluation.coding import Coded
 from causal_rl.offline.evaluation.identification import Adjustment, find_adjustment
 from causal_rl.offline.evaluation.objectives import Objective
+from causal_rl.offline.loggers import graph_of_logs
 from causal_rl.offline.logs import Transitions, as_logs, index_columns, read_transitions
 from causal_rl.offline.paths import ancestry
 from causal_rl.offline.roles import OUTCOMES, Roles, as_names, read_roles
 from causal_rl.offline.slips import refuse_forgotten_state
 from causal_rl.offline.tables import numbers, require_columns
-from causal_rl.scm.domains import as_count, as_discount, as_number
+from causal_rl.scm.domains import as_number
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.timed import Do
 
@@ -95,7 +96,7 @@ def ask(
         graph = _open_graph(table, state, as_names(actions), index_columns((), episode, step))
     elif state is not None:
         raise QueryError("The graph says what the state is: each `x` that has a `next_x`. Leave out state=.")
-    roles = read_roles(graph, actions)
+    roles = read_roles(graph_of_logs(graph, table), actions)
     episode, step = index_columns(model.variables if model else _variables(roles.graph), episode, step)
     _check_hidden(roles, table, (episode, step))
     logged, helpers = ([name for name in names if name in table] for names in (roles.state, roles.before))
@@ -106,8 +107,7 @@ def ask(
 
     coded = Coded.of(transitions.table.drop(columns=["reward", "terminated"], errors="ignore"))
     coded.columns.update(reward=numbers(transitions.table, "reward"), terminated=transitions.terminated.astype(int))
-    discount = as_discount((model.discount if model else 1.0) if discount is None else discount)
-    horizon = (model.horizon if model else None) if horizon is None else as_count(horizon, "horizon", 1)
+    discount, horizon = roles.objective(discount, horizon)
     objective = Objective.of(transitions, coded.columns["reward"], discount, horizon, reward_range, return_range)
     chooser = Chooser(policy, coded, roles.actions, _observed(roles, model, logged), roles.graph, model, seed)
     _check_reads(chooser, roles, coded, [*logged, *helpers, step])

@@ -12,9 +12,10 @@ from typing import Protocol
 import numpy as np
 
 from causal_rl.engine.columns import Columns
+from causal_rl.exploration.inputs import as_level
 from causal_rl.offline.estimation.results import Overlap
 from causal_rl.offline.evaluation.coding import Coded
-from causal_rl.offline.settings import Range, as_confidence
+from causal_rl.offline.settings import Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ class Method(Protocol):
 
 def normal_reach(confidence: object) -> float:
     """How many standard errors a two-sided interval reaches."""
-    return NormalDist().inv_cdf((1 + as_confidence(confidence)) / 2)
+    return NormalDist().inv_cdf((1 + as_level(confidence, "confidence")) / 2)
 
 
 def tilt(groups: np.ndarray, shares: np.ndarray, values: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:

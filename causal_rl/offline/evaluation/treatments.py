@@ -14,7 +14,8 @@ from causal_rl.offline.evaluation.coding import Coded
 from causal_rl.offline.evaluation.episodewise import Decision, Episodewise
 from causal_rl.offline.evaluation.objectives import Objective
 from causal_rl.offline.evaluation.sides import Side
-from causal_rl.offline.graphs import checked_graph, require_nodes
+from causal_rl.offline.graphs import require_nodes
+from causal_rl.offline.loggers import graph_of_logs
 from causal_rl.offline.paths import ancestry
 from causal_rl.offline.settings import as_range
 from causal_rl.offline.tables import as_table, checked_columns, numbers, require_columns
@@ -24,7 +25,7 @@ class Treatments(Episodewise):
     """``adjustment`` gives the columns within whose values each treatment's odds are compared."""
 
     def __init__(self, table: Any, graph: Any, do: Any, outcome: str, outcome_range: Any, seed: int) -> None:
-        table, graph = as_table(table), checked_graph(graph)
+        graph = graph_of_logs(graph, table := as_table(table))
         require_columns(table, [outcome])
         require_nodes(graph, [outcome])
         if not (rules := as_rules(do, table, graph, outcome)):

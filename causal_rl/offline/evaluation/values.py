@@ -13,6 +13,8 @@ from causal_rl.offline.evaluation.objectives import Objective
 from causal_rl.offline.evaluation.questions import LoggedQuestion, Names, ask
 from causal_rl.offline.evaluation.sides import Method, normal_reach
 from causal_rl.offline.evaluation.tabular import Tabular
+from causal_rl.offline.loggers import warn_of_confounders
+from causal_rl.offline.logs import as_logs
 from causal_rl.offline.settings import MOST_UNSUPPORTED, Range, as_most_unsupported
 from causal_rl.scm.timed import DoLike
 
@@ -52,7 +54,7 @@ def value_from_logs(
     require_choice(method, "method", MethodName)
     reach, limit = normal_reach(confidence), as_most_unsupported(most_unsupported)
     question = ask(
-        logs,
+        table := as_logs(logs),
         policy,
         graph=graph,
         state=state,
@@ -67,6 +69,7 @@ def value_from_logs(
         seed=seed,
     )
     _require_no_confounding(question)
+    warn_of_confounders(graph, table)
     estimator = _estimator(question, method)
     low = estimator.side(1, 1)
     overlap = low.overlap(question.coded)

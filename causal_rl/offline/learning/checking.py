@@ -8,10 +8,11 @@ import numpy as np
 
 from causal_rl.engine.columns import Columns, take
 from causal_rl.engine.noise import as_seed
+from causal_rl.errors import NotIdentifiable, listing
+from causal_rl.exploration.inputs import as_level
 from causal_rl.offline.learning.families import read_layout
 from causal_rl.offline.learning.records import binned, coded, is_continuous
 from causal_rl.offline.learning.regression import Learner
-from causal_rl.offline.settings import as_confidence
 from causal_rl.scm.outcomes import distinct_rows
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ def check_graph(
     Given its parents, each variable must be independent of what comes before it in its step, and of the state, the
     actions and the reward of the step before. The second kind is what shows hidden state.
     """
-    level = as_confidence(level, "level")
+    level = as_level(level)
     layout = read_layout(logs, graph, actions, intervened, episode, step)
     records, names = layout.records, list(layout.families)
     lagged = {f"previous {name}": name for name in (*layout.state, *layout.roles.actions, "reward")}
@@ -103,6 +104,10 @@ def check_graph(
         if not {name, *family.linked}.intersection(layout.roles.actions):  # A policy may have a memory.
             claims += tester.claims(name, list(lagged), family.given, rows & (records.step > 0))
     tested = [claim for claim in claims if not np.isnan(claim.p_value)]
+    if not tested:
+        lasting = dict.fromkeys(name for family in layout.families.values() for name in layout.lasting(family))
+        cause = f"{listing(lasting)} is hidden and lasts" if lasting else "it rules out nothing that they could show"
+        raise NotIdentifiable(f"These logs cannot test the graph, since {cause}. Log more variables or more steps.")
     return GraphCheck(tuple(sorted(tested, key=lambda claim: claim.p_value)), level)
 
 

@@ -8,14 +8,19 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 
 from causal_rl.engine.noise import as_seed
-from causal_rl.errors import ModelError, QueryError
+from causal_rl.errors import ModelError, QueryError, listing
 from causal_rl.offline.learning.entries import fit_entries
 from causal_rl.offline.learning.families import Family, Layout, families, read_layout
+from causal_rl.offline.learning.laws import is_classified
+from causal_rl.offline.learning.models import FittedMDP
 from causal_rl.offline.learning.records import FEW_LEVELS, is_continuous
 from causal_rl.offline.learning.regression import Learner
+from causal_rl.offline.loggers import graph_of_logs, warn_of_confounders
 from causal_rl.offline.logs import as_logs
+from causal_rl.offline.roles import as_names
 from causal_rl.offline.slips import refuse_forgotten_state
 from causal_rl.offline.tables import nearest
+from causal_rl.scm.distributions import Distribution
 from causal_rl.scm.domains import Domain, as_number
 from causal_rl.scm.model import CausalMDP
 
@@ -31,6 +36,7 @@ def fit(
     spaces: Mapping[str, Space] | None = None,
     discount: float | None = None,
     horizon: int | None = None,
+    keep: str | Collection[str] = (),
     unseen: float | None = None,
     intervened: Mapping[str, str] | None = None,
     regressor: Any = None,
@@ -38,11 +44,12 @@ def fit(
     episode: str | None = None,
     step: str | None = None,
     seed: int | None = 0,
-) -> CausalMDP:
+) -> FittedMDP:
     """The model whose mechanisms best explain ``logs``, which have a row for each step.
 
-    ``graph`` is a two-step graph, or a `CausalMDP` whose graph, spaces, discount and limits are taken and whose
-    mechanisms are not. A node with no column is hidden. Raises `NotIdentifiable` if that leaves a mechanism unknown.
+    ``graph`` is a two-step graph, or a `CausalMDP` whose graph, spaces, discount and limits are taken. Of its
+    mechanisms, only those of the step variables in ``keep`` are. A node with no column is hidden. Raises
+    `NotIdentifiable` if that leaves a mechanism unknown.
 
     A query that can come to causes that were never logged together raises `NotIdentifiable` too. With ``unseen``,
     such a step ends the episode with that reward instead. ``intervened`` maps a variable to the column that marks
@@ -56,7 +63,8 @@ def fit(
             raise QueryError(f"{title} must be a scikit-learn model with `{method}`, not {model!r}.")
     template = graph if isinstance(graph, CausalMDP) else None
     table = as_logs(logs)
-    layout = read_layout(table, graph, actions, intervened, episode, step)
+    layout = read_layout(table, graph_of_logs(graph, table), actions, intervened, episode, step)
+    discount, horizon = layout.roles.objective(discount, horizon)
     state, records, chosen = layout.state, layout.records, layout.roles.actions
     refuse_forgotten_state(layout.roles, table.columns, records.columns, records.step, records.forced)
     moving = [family for name, family in layout.families.items() if name not in (*state, *chosen)]
@@ -64,22 +72,66 @@ def fit(
         layout.require_identified(family)
     if not state:
         raise ModelError("The logs hold no state variable. The graph needs a logged `x` with a `next_x`.")
+    warn_of_confounders(graph, table)
 
     declared = _spaces(layout, {**template.state, **template.action} if template else {}, spaces or {})
     real = _continuous(layout, declared)
     learner = Learner(regressor, classifier, as_seed(seed) % 2**32)
-    initial = fit_entries(_start(layout, template, real), records.at_start(), real, learner)
-    return CausalMDP(
+    start, kept = _start(layout, template, real), _kept(as_names(keep), template, moving, layout)
+    read = {parent for law in kept.values() for parent in law.parents}
+    params = {name: value for name, value in template.params.items() if name in read} if template else {}
+    if "unseen" in params:
+        raise ModelError("A kept mechanism reads a param named `unseen`, and `fit` needs that name. Rename it.")
+    regressed = [item for item in (*start, *moving) if item.name not in kept and real.intersection(item.given)]
+    _require_use(learner, [is_classified(records.columns[item.name], item.name in real) for item in regressed])
+
+    def line(family: Family) -> str:
+        if family.name in kept:
+            return f"{family.name} is kept: {kept[family.name]!r}"
+        return f"{family.name} ~ {'regression' if family in regressed else 'table'}({', '.join(family.given)})"
+
+    return FittedMDP(
+        {"initial": list(map(line, start)), "step": list(map(line, moving))},
         state={name: declared[name] for name in state},
         action={name: declared[name] for name in chosen},
-        initial=initial,
-        step=fit_entries(moving, records, real, learner, unseen is not None),
-        params={} if unseen is None else {"unseen": float(unseen)},
+        initial=fit_entries(start, records.at_start(), real, learner, {}),
+        step=fit_entries(moving, records, real, learner, kept, unseen is not None),
+        params=params if unseen is None else params | {"unseen": float(unseen)},
         observe=_observed(layout, template),
-        discount=(template.discount if template else 1.0) if discount is None else discount,
-        horizon=template.horizon if template and horizon is None else horizon,
+        discount=discount,
+        horizon=horizon,
         time_limit=template.time_limit if template else None,
     )
+
+
+def _kept(
+    names: Collection[str], template: CausalMDP | None, moving: Collection[Family], layout: Layout
+) -> dict[str, Distribution]:
+    """The template's laws for ``names``."""
+    if template is None:
+        if names:
+            raise QueryError("keep= takes mechanisms from a model, and the graph is not one. Pass the CausalMDP.")
+        return {}
+    known = [family.name for family in moving if family.name in template.dynamics.step]
+    for name in names:
+        if name not in known:
+            raise QueryError(f"`keep` names `{name}`, which is no logged variable of a step. {nearest(name, known)}")
+        parents = template.dynamics.step[name].parents
+        if unlogged := [item for item in parents if item not in layout.families and item not in template.params]:
+            raise QueryError(
+                f"`{name}` cannot be kept, as it reads {listing(unlogged)}. Log that, or let it be fitted."
+            )
+    return {name: template.dynamics.step[name].law for name in names}
+
+
+def _require_use(learner: Learner, classified: Collection[bool]) -> None:
+    """``classified`` says, of each mechanism with continuous causes, whether it is a classifier's work."""
+    for title, model, work in (("regressor", learner.regressor, False), ("classifier", learner.classifier, True)):
+        if model is not None and work not in classified:
+            raise QueryError(
+                f"{title} would go unused: no variable with {'at most' if work else 'over'} {FEW_LEVELS} values has a "
+                "continuous cause, and discrete causes get a table. To regress on a count, give it a Box in `spaces`."
+            )
 
 
 def _spaces(layout: Layout, inherited: Mapping[str, Space], given: Mapping[str, Space]) -> dict[str, Space]:

@@ -19,8 +19,8 @@ from causal_rl.scm.outcomes import Outcomes, distinct_rows
 KNOTS = 201
 ROUNDING = 1e-9
 REMEDY = (
-    "Ask about what the logs cover, log more widely, or pass unseen= to `fit`: "
-    "such a step then ends the episode, with that reward."
+    "If the mechanism is known, name it in `fit`'s keep=. Or pass unseen= there: such a step then ends the episode "
+    "with that reward, and the model's unseen_share(policy) tells how often that happens."
 )
 
 
@@ -76,6 +76,11 @@ def fit_laws(samples: Sequence[Sample], learner: Learner) -> list[Fitted]:
     return [_tabulated(item, laws.get(item)) if item.tabular else _regressed(item, learner) for item in samples]
 
 
+def is_classified(values: np.ndarray, real: bool) -> bool:
+    """Whether a variable with continuous causes is for a classifier, and not a regressor."""
+    return not real and 2 <= len(np.unique(values)) <= FEW_LEVELS
+
+
 def _tabulated(sample: Sample, law: Outcomes | None) -> Fitted:
     """``law`` is that of a discrete variable which its parents do not fix."""
     values, size, reads = sample.values, len(sample.values), [*sample.reads, *sample.excuses]
@@ -124,7 +129,7 @@ def _regressed(sample: Sample, learner: Learner) -> Fitted:
 
         return Mechanism(fitted, [*names, *sample.excuses], batched=True)
 
-    if sample.name not in sample.real and 2 <= len(levels) <= FEW_LEVELS:
+    if is_classified(values, sample.name in sample.real):
         draw = Categorical(checked(learner.chances(inputs, levels.searchsorted(values))))
         entry = Mechanism(lambda place: levels[place], [sample.helper("draw")])
         return Fitted(entry, {sample.helper("draw"): draw}, unseen)

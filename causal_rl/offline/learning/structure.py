@@ -1,11 +1,13 @@
 """A two-step graph from logs."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from causal_rl.errors import NotIdentifiable, QueryError, listing
 from causal_rl.interventions.episodes import Episodes
 from causal_rl.offline.learning.records import Records, is_continuous, read_records
+from causal_rl.offline.loggers import stated_reads
 from causal_rl.offline.logs import as_logs, index_columns
 from causal_rl.offline.roles import OUTCOMES, as_names
 from causal_rl.offline.tables import nearest, require_columns
@@ -35,8 +37,10 @@ def discover_graph(
     come. ``state`` defaults to the columns with a ``next_x``. ``intervened`` maps
     a variable to the column that marks where it was set from outside.
 
-    Each edge says what it was ``oriented_by``: ``"time"``, an ``"intervention"``, or only the ``"score"``. Its
-    ``rivals`` would explain the logs exactly as well as its cause, because a deterministic mechanism ties them to it.
+    Each edge says what it was ``oriented_by``: ``"time"``, an ``"intervention"``, only the ``"score"``, or the
+    ``"assumption"`` that a helper in neither ``before`` nor ``order`` follows the action. If such a helper may as well
+    be a confounder, there is a warning. An edge's ``rivals`` would explain the logs exactly as well as its cause,
+    because a deterministic mechanism ties them to it.
     """
     import networkx as nx
 
@@ -64,7 +68,9 @@ def discover_graph(
     traits = [name for name in helpers if records.is_trait(name)]
     records, state, helpers = records.carrying(traits), state + traits, sorted(set(helpers) - set(traits))
 
-    tiers = _tiers(records, state, actions, helpers, set(before), list(map(as_names, order)))
+    before, groups = (*before, *set(helpers).intersection(stated_reads(table) or ())), list(map(as_names, order))
+    tiers = _tiers(records, state, actions, helpers, set(before), groups)
+    unplaced, doubtful = set(helpers).difference(before, *groups), dict[str, None]()
     names = [name for tier in tiers for name in tier]
     if len(names) > MOST_VARIABLES:
         raise QueryError(f"The logs give {len(names)} nodes, and the limit is {MOST_VARIABLES}. Drop some columns.")
@@ -87,6 +93,10 @@ def discover_graph(
         forced = any(name in records.forced and records.forced[name].any() for name in (cause, effect))
         reason = "time" if tier_of[cause] < tier_of[effect] else "intervention" if forced else "score"
         parents = set(found.pred[names.index(effect)])
+        if cause in actions and effect in unplaced:
+            reason = "assumption"
+            if not score.is_fixed(names.index(effect), sorted(parents)):
+                doubtful[effect] = None
         rivals = tuple(
             name
             for place, name in enumerate(names)
@@ -94,6 +104,12 @@ def discover_graph(
             if score.are_alike(place, names.index(cause), parents - {names.index(cause)})
         )
         graph.add_edge(cause, effect, oriented_by=reason, rivals=rivals)
+    if doubtful:
+        warnings.warn(
+            f"The graph assumes that {listing(doubtful)} came after {listing(actions)}, and values from it are wrong "
+            "if not. List what the logging policy saw in before=, and what followed its action in order=.",
+            stacklevel=2,
+        )
     return graph
 
 
