@@ -19,7 +19,7 @@ from causal_rl.bridges.features import (
 )
 from causal_rl.errors import suggestion
 from causal_rl.imitation.columns import Origin, columns_of, matrix, require_rows
-from causal_rl.interventions.episodes import unused
+from causal_rl.interventions.episodes import Episodes, unused
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +35,8 @@ class Demonstrations:
 
     ``observations`` is an array, a DataFrame, a dict of columns or a list of dict observations. ``actions`` are
     discrete if they are integers, or a 1-D array of whole numbers. ``episode`` holds an id for each row, ``features``
-    names the columns, and ``groups`` names sets of features that are kept or dropped together.
+    names the columns, and ``groups`` names sets of features that are kept or dropped together. The result of
+    `rollout` holds the observations, the actions and the episodes, so it comes without the other two.
     """
 
     observations: np.ndarray
@@ -55,7 +56,7 @@ class Demonstrations:
     def __init__(
         self,
         observations: Any,
-        actions: Any,
+        actions: Any = None,
         episode: Any = None,
         features: Iterable[str] | None = None,
         groups: Groups | None = None,
@@ -63,6 +64,12 @@ class Demonstrations:
         origin: Origin | None = None,
     ) -> None:
         origin = origin or Origin()
+        if isinstance(observations, Episodes):
+            if actions is not None or episode is not None:
+                raise origin.error("a rollout holds its own actions and episodes. Leave out `actions` and `episode`.")
+            observations, actions, episode = _rolled_out(observations)
+        elif actions is None:
+            raise origin.error("there are no actions. Give one for each row of the observations.")
         own, columns = _filled_columns(observations, "observations", origin)
         given = own if features is None else features
         names = made_up_names(len(columns)) if given is None else checked_names(given, len(columns))
@@ -130,6 +137,13 @@ class Demonstrations:
 def vector_name(feature: str) -> str:
     """``goal`` for ``goal[1]``. Any other name is its own."""
     return re.sub(r"(?<=.)(\[\d+\])+$", "", feature)
+
+
+def _rolled_out(episodes: Episodes) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], np.ndarray]:
+    """What the model's agents observe, their actions, and each row's episode."""
+    model = episodes.model
+    observations, actions = ({name: episodes[name] for name in names} for names in (model.observe, model.action))
+    return observations, actions, np.repeat(np.arange(len(episodes)), episodes.lengths)
 
 
 def _outside(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

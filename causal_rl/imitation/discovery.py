@@ -16,6 +16,7 @@ from causal_rl.imitation.demonstrations import Demonstrations
 from causal_rl.imitation.policies import View
 from causal_rl.imitation.results import DiscoveryInterrupted, MaskDiscovery, Method
 from causal_rl.imitation.trials import Arena
+from causal_rl.interventions.episodes import Episodes
 from causal_rl.scm.domains import as_count
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.timed import DoLike
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def discover_mask(
-    demonstrations: Demonstrations,
+    demonstrations: Demonstrations | Episodes,
     env: gymnasium.Env | CausalMDP | str,
     *,
     episodes: int = 30,
@@ -43,6 +44,8 @@ def discover_mask(
     the training of an earlier `clone` of the same demonstrations.
     """
     began, episodes, number = time.perf_counter(), as_count(episodes, "episodes"), as_seed(seed) % 2**63
+    if isinstance(demonstrations, Episodes):
+        demonstrations = Demonstrations(demonstrations)
     _check(demonstrations, method, start, expert)
     env = as_environment(env)
     view = View.of(env.observation_space, environment_features(env)[0], demonstrations)
@@ -72,7 +75,8 @@ def discover_mask(
 def _check(demonstrations: Any, method: str, start: Any, expert: Any) -> None:
     if not isinstance(demonstrations, Demonstrations):
         raise ModelError(
-            f"Expected Demonstrations, not {type(demonstrations).__name__}. Build them, or use read_demonstrations."
+            f"Expected Demonstrations, not {type(demonstrations).__name__}. "
+            "Build them, use read_demonstrations, or pass the result of `rollout`."
         )
     require_choice(method, "method", Method)
     if isinstance(start, str) and start not in ("direct", "targeted", "demonstrated"):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
+import causal_rl as crl
 from causal_rl.envs import PreviousActions, swing
 from causal_rl.errors import CausalRLError
 from causal_rl.imitation.demonstrations import Demonstrations, observation_features
@@ -157,3 +158,12 @@ def test_recording_is_seeded_and_stops_at_the_first_limit():
     assert not np.array_equal(first.observations[:5], first.observations[5:])
     with pytest.raises(CausalRLError, match="when to stop"):
         record(env, lambda _: [2.0])
+
+
+def test_a_rollout_is_demonstrations():
+    episodes = crl.rollout(crl.envs.shop(), crl.envs.restock, episodes=3, horizon=4, engine="numpy")
+    demos, frame = crl.Demonstrations(episodes), episodes.to_frame()
+    assert demos.features == ("stock", "season") and demos.episode.tolist() == frame["episode"].tolist()
+    assert demos.actions.tolist() == [crl.envs.restock(*row) for row in demos.observations]
+    with pytest.raises(crl.CausalRLError, match="holds its own actions"):
+        crl.Demonstrations(episodes, frame["order"])
