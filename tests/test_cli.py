@@ -136,3 +136,18 @@ def test_graph(run, tmp_path):
 def test_an_error_is_a_message_and_not_a_traceback(run, line, message):
     with pytest.raises(SystemExit, match=message):
         run(line)
+
+
+def test_a_function_makes_a_model_from_its_optional_arguments(run, tmp_path):
+    (tmp_path / "maker.py").write_text(
+        MODEL
+        + """
+def make(size=3, **settings):
+    step = {"next_x": crl.Categorical([0.1, 0.2, 0.7]), "reward": lambda pay: pay}
+    spaces = {"state": {"x": Discrete(3)}, "action": {"a": Discrete(1)}}
+    return crl.CausalMDP(**spaces, initial={"x": 0}, step=step, params={"pay": 1}, horizon=size, **settings)
+"""
+    )
+    assert run("value maker.py:make --policy 0 --json")["mean"] == pytest.approx(3)
+    assert run("value maker.py:make --policy 0 --param size=5,pay=2 --json")["mean"] == pytest.approx(10)
+    assert [line.split()[0] for line in run("target maker.py:make --to 'x>0'").splitlines()[-2:]] == ["2", "1"]

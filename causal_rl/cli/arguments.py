@@ -21,17 +21,24 @@ from causal_rl.errors import CausalRLError, ModelError, listing, suggestion
 
 
 def load_model(source: str, params: Iterable[str] = ()) -> crl.CausalMDP:
-    """A ready model's name, or ``file.py:name``. The name may be left out of a file that has one model."""
-    if not isinstance(found := _made(source), crl.CausalMDP):
-        raise ModelError(f"`{source}` is not a CausalMDP, or a function without arguments that returns one.")
-    return found.with_params({name: value for name, value, _ in read_clauses(params, "--param", timed=False)})
+    """A ready model's name, or ``file.py:name``. The name may be left out of a file that has one model.
+
+    ``params`` set the arguments of a function in a file, and the params of the model.
+    """
+    values = {name: value for name, value, _ in read_clauses(params, "--param", timed=False)}
+    found = _named(source)
+    arguments = inspect.signature(found).parameters if inspect.isfunction(found) and file_and_name(source) else ()
+    taken = {name: value for name, value in values.items() if name in arguments}
+    if not isinstance(found := _made(found, taken), crl.CausalMDP):
+        raise ModelError(f"`{source}` is not a CausalMDP, or a function that makes one with no more than --param.")
+    return found.with_params({name: value for name, value in values.items() if name not in taken})
 
 
 def load_environment(source: str) -> crl.CausalMDP | gymnasium.Env | str:
     """What `load_model` takes, an environment as ``file.py:name``, or a Gymnasium id, which is left as it is."""
     if not file_and_name(source) and not _means_ready_model(source):
         return source
-    if not isinstance(found := _made(source), crl.CausalMDP | gymnasium.Env):
+    if not isinstance(found := _made(_named(source), {}), crl.CausalMDP | gymnasium.Env):
         raise ModelError(f"`{source}` is not an environment or a CausalMDP, and does not make one without arguments.")
     return found
 
@@ -45,17 +52,24 @@ def _means_ready_model(source: str) -> bool:
     return bool(difflib.get_close_matches(name.lower(), envs.MODELS))
 
 
-def _made(source: str) -> Any:
+def _named(source: str) -> Any:
     if split := file_and_name(source):
-        found = named_in_file(*split)
-    elif (name := source.replace("-", "_")) in envs.MODELS:
-        found = envs.MODELS[name]
-    else:
-        raise ModelError(f"`{source}` is neither a ready model nor file.py:name. {suggestion(name, envs.MODELS)}")
+        return named_in_file(*split)
+    if (name := source.replace("-", "_")) in envs.MODELS:
+        return envs.MODELS[name]
+    raise ModelError(f"`{source}` is neither a ready model nor file.py:name. {suggestion(name, envs.MODELS)}")
+
+
+def _made(found: Any, arguments: dict[str, Any]) -> Any:
+    """What a function or an environment's class makes, if it needs no more than these arguments."""
     maker = inspect.isfunction(found) or (inspect.isclass(found) and issubclass(found, gymnasium.Env))
-    if maker and all(item.default is not item.empty for item in inspect.signature(found).parameters.values()):
-        return found()
-    return found
+    if not maker:
+        return found
+    try:
+        inspect.signature(found).bind(**arguments)
+    except TypeError:
+        return found
+    return found(**arguments)
 
 
 def load_policy(text: str, source: str, model: crl.CausalMDP, optimal: Callable[[], Any]) -> Any:

@@ -174,7 +174,8 @@ def target(
     if score:
         print(f"Value under {then} from there: {shown(score)}")
     print("\nWhere it stops:")
-    print_table(stops if option.exact else stops.iloc[:, :-1].describe().iloc[[1, 3, -1]].reset_index(names=""))
+    likeliest = stops.sort_values(stops.columns[-1], ascending=False, kind="stable")
+    print_table(likeliest if option.exact else stops.iloc[:, :-1].describe().iloc[[1, 3, -1]].reset_index(names=""))
 
 
 @app.command(sort_key=4)
