@@ -15,6 +15,7 @@ from causal_rl.interventions.questions import Question
 from causal_rl.scm.domains import as_count
 from causal_rl.scm.model import CausalMDP, require_model
 from causal_rl.scm.timed import DoLike, GivenLike
+from causal_rl.scm.world import World
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +28,7 @@ class Episodes:
 
     model: CausalMDP = field(repr=False)
     _recording: Recording
+    _reads: tuple[str, ...] | None = None
 
     @property
     def returns(self) -> np.ndarray:
@@ -49,7 +51,10 @@ class Episodes:
                 name: columns[name] for name in [*model.observe, *model.action, "reward", *following, "terminated"]
             }
         index = dict(zip((unused("episode", columns), unused("step", columns)), self._recording.index, strict=True))
-        return pd.DataFrame(index | columns | {"terminated": columns["terminated"].astype(bool)})
+        frame = pd.DataFrame(index | columns | {"terminated": columns["terminated"].astype(bool)})
+        if self._reads is not None:
+            frame.attrs["policy_reads"] = list(self._reads)
+        return frame
 
     def plot(self, variables: Collection[str] | None = None, episodes: int = 20) -> "Figure":
         """The first few episodes over time: by default their state, what is observed, the actions and the reward.
@@ -102,9 +107,18 @@ def rollout(
     plan = question.plan(engine)
     if horizon is None and question.discount < 1:
         plan = replace(plan, horizon=max(plan.length, plan.last[0] + 1))
-    return Episodes(
-        model, record_episodes(plan, as_count(episodes, "episodes", 1), as_seed(seed), thread_count(threads))
-    )
+    recording = record_episodes(plan, as_count(episodes, "episodes", 1), as_seed(seed), thread_count(threads))
+    return Episodes(model, recording, _policy_reads(plan.world))
+
+
+def _policy_reads(world: World) -> tuple[str, ...] | None:
+    """The variables that the actions read. With a memory, one step does not tell."""
+    model, agent = world.model, world.agent
+    if agent is None or world.dynamics.state.keys() != model.state.keys():
+        return None
+    forced = [item.variable for item in world.overrides if item.name in model.action]
+    read = {parent for variable in (*agent.actions.values(), *forced) for parent in variable.parents}
+    return tuple(name for name in model.variables if name in read)
 
 
 def plotted(model: CausalMDP, variables: Collection[str] | None) -> list[str]:

@@ -80,3 +80,9 @@ def test_discovery_does_not_claim_that_a_confounder_came_late(logs):
     logs.attrs["policy_reads"] = ["frail"]
     found = crl.value_from_logs(logs, 1, graph=crl.discover_graph(logs, actions="dose"), discount=0.5, horizon=3)
     assert found.mean == pytest.approx(ALWAYS_TREATING, abs=0.04)
+
+
+def test_a_rollout_says_what_its_policy_read(model):
+    episodes = crl.rollout(model, crl.Bernoulli(lambda frail: 0.2 + 0.6 * frail), episodes=50, engine="numpy")
+    with pytest.raises(crl.NotIdentifiable, match="dose ← frail → reward"):
+        crl.value_from_logs(episodes.to_frame(hidden=False), 1, graph=model)

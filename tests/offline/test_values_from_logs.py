@@ -18,7 +18,9 @@ ORDERS = crl.Binomial(5, lambda stock: 0.5 if stock < 4 else 0.2)
 
 
 def logged(model, policy, episodes, horizon=None, seed=1000):
-    return crl.rollout(model, policy, episodes=episodes, horizon=horizon, seed=seed, engine="numpy").to_frame()
+    frame = crl.rollout(model, policy, episodes=episodes, horizon=horizon, seed=seed, engine="numpy").to_frame()
+    frame.attrs.clear()  # As if from a file, which does not say what its policy read.
+    return frame
 
 
 def assert_near(found, exact):
