@@ -45,7 +45,7 @@ QUICK = ProcGenConfig(
 )
 DESKTOP = ProcGenConfig(
     methods=("uniform", "plr", "target_then_execute"),
-    seeds=1,
+    seeds=3,
     games=("starpilot",),
     steps=196_608,
     copies=32,

@@ -1,5 +1,6 @@
 """A model as the graph, when the logging policy read more than its agents observe."""
 
+import pickle
 import warnings
 
 import pytest
@@ -86,3 +87,9 @@ def test_a_rollout_says_what_its_policy_read(model):
     episodes = crl.rollout(model, crl.Bernoulli(lambda frail: 0.2 + 0.6 * frail), episodes=50, engine="numpy")
     with pytest.raises(crl.NotIdentifiable, match="dose ← frail → reward"):
         crl.value_from_logs(episodes.to_frame(hidden=False), 1, graph=model)
+
+
+def test_bounds_pickle_with_a_lambda_for_a_policy(shop):
+    logs = crl.rollout(shop, crl.Binomial(5, 0.3), episodes=50, horizon=3, engine="numpy")
+    found = crl.bounds(logs, lambda stock: int(stock < 3), graph=shop, horizon=3, strength=2)
+    assert pickle.loads(pickle.dumps(found)).at(3).low == found.at(3).low

@@ -15,6 +15,7 @@ from causal_rl.offline.evaluation.coding import Coded
 from causal_rl.offline.evaluation.objectives import ROUNDING, Objective
 from causal_rl.offline.evaluation.sides import Method, Side, normal_reach
 from causal_rl.scm.domains import as_number
+from causal_rl.scm.pickling import HoldsFunctions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,7 +93,7 @@ def _cross(ends: np.ndarray) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Bounds:
+class Bounds(HoldsFunctions):
     """The least and the most that a value can be, if no hidden confounder is stronger than ``strength``.
 
     ``low`` and ``high`` are estimates. ``interval`` adds their sampling error, and ``value in bounds`` asks about it.
