@@ -1,5 +1,6 @@
-"""Checks on the numbers that posteriors and estimators are fed."""
+"""Checks on the numbers that learners, posteriors and estimators are fed."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,15 @@ def indices(values: Any, name: str, size: int) -> np.ndarray:
     if (wrong := (array < 0) | (array >= size) | (array % 1 != 0)).any():
         raise QueryError(f"`{name}` holds {array[wrong][0]:g}. Give whole numbers from 0 to {size - 1}.")
     return array.astype(np.int64)
+
+
+def within(value: object, name: str, interval: str) -> float:
+    """``interval`` is written as in mathematics, such as "[0, 1)" or "(0, inf)"."""
+    low, high = map(float, interval[1:-1].split(","))
+    number = math.nan if (given := as_number(value)) is None else given
+    if not (low < number < high or (number, interval[0]) == (low, "[") or (number, interval[-1]) == (high, "]")):
+        raise QueryError(f"{name} must be a number in {interval}, not {value!r}.")
+    return float(number)
 
 
 def as_level(level: object, name: str = "level") -> float:

@@ -11,7 +11,7 @@ from causal_rl.errors import QueryError, listing
 from causal_rl.exploration import loop
 from causal_rl.exploration.deep.episodes import Episodes
 from causal_rl.exploration.deep.interface import Interface, interface_of
-from causal_rl.exploration.deep.settings import within
+from causal_rl.exploration.inputs import within
 from causal_rl.exploration.observations import as_environment
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count

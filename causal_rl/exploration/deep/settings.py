@@ -1,12 +1,12 @@
 """What can be set in deep exploration, with the defaults."""
 
-import math
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from causal_rl.errors import QueryError, require_choice, suggestion
+from causal_rl.exploration.inputs import within
 from causal_rl.exploration.loop import Schedule
-from causal_rl.scm.domains import as_count, as_number
+from causal_rl.scm.domains import as_count
 
 Strategy = Literal["targeting", "posterior_sampling", "epsilon_greedy"]
 _LEAST_COUNTS = {"members": 2, "batch": 1, "train_every": 1, "warm_up": 1, "pretrain": 0}
@@ -69,11 +69,3 @@ def as_settings(**given: Any) -> Settings:
     for name in given.keys() - known:
         raise QueryError(f"Deep exploration has no setting `{name}`. {suggestion(name, known)}")
     return Settings(**given)
-
-
-def within(value: object, name: str, interval: str) -> float:
-    low, high = map(float, interval[1:-1].split(","))
-    number = math.nan if (given := as_number(value)) is None else given
-    if not (low < number < high or (number, interval[0]) == (low, "[") or (number, interval[-1]) == (high, "]")):
-        raise QueryError(f"{name} must be a number in {interval}, not {value!r}.")
-    return float(number)
