@@ -212,7 +212,7 @@ def test_a_checkpoint_of_another_environment_is_refused(tmp_path):
         (lambda: make(settings=Settings(value_heads=1)), "cannot disagree"),
         (lambda: make(settings=Settings(rollout_steps=1)), "too few for 8 minibatches"),
         (lambda: make(settings=Settings(rollout_steps=10**14)), "GB"),
-        (lambda: Settings(discount=1.5), "discount must be a number from 0 to 1"),
+        (lambda: Settings(discount=1.5), r"discount must be a number in \[0, 1\]"),
         (lambda: Settings(learning_rate=np.nan), "learning_rate must be"),
         (lambda: Settings(epochs=0), "epochs must be"),
     ],

@@ -17,7 +17,7 @@ from causal_rl.exploration.deep.settings import Settings
 from causal_rl.exploration.deep.strategies import Intent
 from causal_rl.storage import Format
 
-FORMAT = Format("ensemble", 2)
+FORMAT = Format("ensemble", 1)
 _LEARNER = ("calibrated", "updates", "reward_scale", "typical_spread")
 _RUN = ("number", "targeting", "actions")
 
@@ -58,9 +58,6 @@ def load(folder: str | Path, encoder: torch.nn.Module | None, device: torch.devi
         run.explorer.intent, run.episode = Intent(**about["intent"]), loop.Episode(**about["episode"])
         if not run.episode.over:
             run.episode = run.episode._replace(observation=arrays.pop("observation"))
-        if about["version"] == 1:  # It has no averaged weights.
-            online = [name for name in arrays if name.startswith("online.")]
-            arrays |= {name.replace("online", "average", 1): arrays[name] for name in online}
         history, tensors = np.zeros(len(arrays["history.steps"]), HISTORY), learner.tensors()
         columns = _columns("replay", learner.replay.filled) | _columns("history", history)
         wanted, found = (

@@ -1,10 +1,16 @@
 """PPO's settings."""
 
-import math
 from dataclasses import dataclass
 
 from causal_rl.errors import QueryError
-from causal_rl.scm.domains import as_count, as_number
+from causal_rl.exploration.inputs import within
+from causal_rl.scm.domains import as_count
+
+_RANGES = {
+    "(0, inf)": ("learning_rate", "adam_epsilon", "clip", "gradient_norm"),
+    "[0, inf)": ("entropy_weight", "value_weight"),
+    "[0, 1]": ("discount", "gae_lambda"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,22 +39,13 @@ class Settings:
     def __post_init__(self) -> None:
         for name in ("rollout_steps", "epochs", "minibatches", "value_heads"):
             object.__setattr__(self, name, as_count(getattr(self, name), name, 1))
-        for name in ("learning_rate", "adam_epsilon", "clip", "gradient_norm"):
-            self._require(name, math.ulp(0), math.inf, "above 0")
-        for name in ("entropy_weight", "value_weight"):
-            self._require(name, 0, math.inf, "of at least 0")
-        for name in ("discount", "gae_lambda"):
-            self._require(name, 0, 1, "from 0 to 1")
+        for interval, names in _RANGES.items():
+            for name in names:
+                object.__setattr__(self, name, within(getattr(self, name), name, interval))
         for name in ("normalise_returns", "bfloat16"):
             if (flag := getattr(self, name)) not in (True, False):
                 raise QueryError(f"{name} must be True or False, not {flag!r}.")
             object.__setattr__(self, name, bool(flag))
-
-    def _require(self, name: str, least: float, most: float, wording: str) -> None:
-        number = as_number(getattr(self, name))
-        if number is None or not least <= number <= most:
-            raise QueryError(f"{name} must be a number {wording}, not {getattr(self, name)!r}.")
-        object.__setattr__(self, name, float(number))
 
 
 PUBLISHED = Settings()

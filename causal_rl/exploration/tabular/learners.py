@@ -6,9 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from causal_rl.errors import QueryError
+from causal_rl.exploration.inputs import within
 from causal_rl.exploration.loop import Schedule
-from causal_rl.scm.domains import as_number
 
 
 class Task(NamedTuple):
@@ -64,10 +63,8 @@ class Strategy:
 
     def require(self, name: str, low: float, high: float = np.inf) -> None:
         """Refuse a setting that is no finite number in this range, and keep it as a float."""
-        number = as_number(value := getattr(self, name))
-        if number is None or not (low <= number <= high and np.isfinite(number)):
-            raise QueryError(f"`{name}` must be a finite number from {low:g} to {high:g}, not {value!r}.")
-        object.__setattr__(self, name, float(number))
+        interval = f"{'[' if np.isfinite(low) else '('}{low!r}, {high!r}{']' if np.isfinite(high) else ')'}"
+        object.__setattr__(self, name, within(getattr(self, name), f"`{name}`", interval))
 
 
 def carry_over(old: Any, new: Any) -> Any:
