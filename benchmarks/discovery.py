@@ -7,9 +7,14 @@ from causal_rl.studies.mask_scaling import RELIABLE
 from causal_rl.studies.scores import discovery_curve
 from causal_rl.studies.tasks import make_task
 
-CASES = ("mountain-car", 3), ("mountain-car", 30), ("mountain-car-leak", 30)
+CASES = (
+    ("mountain-car", 3, "de_haan"),
+    ("mountain-car", 30, "de_haan_standardised"),
+    ("mountain-car-leak", 30, "de_haan_standardised"),
+)
+"""The baseline has raw or standardised features, whichever does better in the `mask-scaling` study."""
 SEEDS = range(1000, 1010)
-OURS, THEIRS = ("posterior", 10), ("de_haan_standardised", 200)
+OURS, THEIR_EPISODES = ("posterior", 10), 100
 
 
 def until_reliable(curves):
@@ -23,11 +28,11 @@ def until_reliable(curves):
 
 if __name__ == "__main__":
     discovery_curve(make_task("mountain-car", 3, 0), *OURS, evaluations=1, seed=0)
-    for name, features in CASES:
+    for name, features, baseline in CASES:
         runs = [
             [
                 discovery_curve(make_task(name, features, seed), *side, evaluations=1, seed=seed)
-                for side in (OURS, THEIRS)
+                for side in (OURS, (baseline, THEIR_EPISODES))
             ]
             for seed in SEEDS
         ]

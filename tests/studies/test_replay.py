@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -19,8 +20,9 @@ TINY += ["ppo.epochs=1", "ppo.minibatches=1", "evaluations=3", "encoder=small"]
 def test_a_sweep_runs_from_the_command_line(tmp_path, monkeypatch, capsys):
     """MiniGrid stands in for the games, which may not be installed."""
     monkeypatch.setattr(procgen, "ProcGenLevels", lambda game, copies, difficulty: MiniGridLevels("rooms-1-4", copies))
+    monkeypatch.setattr(procgen, "STUDY", replace(procgen.STUDY, require=None))
     settings = [*TINY, "games=heist", "methods=plr,target_then_execute", "sweep=staleness", "values=0.2,0.4"]
-    main(["study", "procgen", "--out", str(tmp_path), *(f"--set={setting}" for setting in settings)])
+    main(["study", "procgen", "--out", str(tmp_path), "--workers=1", *(f"--set={setting}" for setting in settings)])
     swept = [f"target_then_execute, staleness {value}" for value in (0.2, 0.4)]
     results = pd.read_csv(tmp_path / "results.csv")
     assert results["sampler"].unique().tolist() == ["plr", *swept]
