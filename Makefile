@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint docs dist release bench
+.PHONY: demo test lint docs dist release bench width
 
 demo: .venv/.core
 	@$(BIN)/causal-rl demo
@@ -32,6 +32,9 @@ release: dist .venv/.test
 # GROUPS picks some of the groups in benchmarks/__main__.py.
 bench: .venv/.bench .venv-gymnax/.ready
 	@$(BIN)/python -m benchmarks $(GROUPS)
+
+width: .venv/.core
+	@$(BIN)/python -m benchmarks.width
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
