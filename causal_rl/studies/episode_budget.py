@@ -1,5 +1,6 @@
 """The paper's own protocol on its gridworlds (C.3): a budget of episodes, and Q-learning without replay."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,9 @@ def grid_rows(case: Case, config: GridConfig, method: str, seed: int) -> list[Ro
     for episodes in config.episodes:
         while run.finished < episodes:
             run.advance_to(run.steps + episodes - run.finished)
-        result = Exploration.of(run, method, [], case.truth)
+        with warnings.catch_warnings():  # That a baseline has found no reward yet is what is being measured.
+            warnings.filterwarnings("ignore", "Q is 0 everywhere")
+            result = Exploration.of(run, method, [], case.truth)
         rows.append({"case": case.name, "kind": "episodes", "episodes": episodes} | _scores(case, run, result))
     if seed == config.first_seed:
         values = np.where(np.isnan(case.truth.q[:, 0]).reshape(run.layout.shape), np.nan, result.q.max(axis=-1))
