@@ -1,10 +1,10 @@
 """Jobs on this machine's cores, in joblib's worker processes."""
 
+import math
 import os
 import threading
 import time
-import warnings
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
@@ -20,25 +20,28 @@ def on_this_machine(jobs: Sequence[Job], workers: int) -> Iterator[tuple[int, Ou
     """Each worker is a pool of one. In a shared pool, such as ``joblib.Parallel``'s, one death ends every job."""
     from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-    # joblib replaces a worker that has grown by 300 MB, between jobs and with no harm, and then warns.
-    warnings.filterwarnings("ignore", "A worker stopped while some jobs", module="joblib")
-    packs, waiting, deaths = packed(jobs), deque(range(len(jobs))), Counter[int]()
+    packs, waiting, deaths = packed(jobs), defaultdict[bytes, deque[int]](deque), Counter[int]()
     running: dict[Future, tuple[int, Any]] = {}
+    for index, pack in enumerate(packs):
+        waiting[pack].append(index)
 
     def new_worker() -> Any:
         one_thread = dict.fromkeys(THREAD_SETTINGS, "1")
-        return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
+        return ProcessPoolExecutor(1, initializer=_prepare, initargs=(os.getpid(),), env=one_thread)
 
-    def employ(worker: Any) -> None:
-        if not waiting:
+    def employ(worker: Any, last: bytes | None = None) -> None:
+        """A worker stays with the work that it has imported and compiled for, and then takes what has the fewest."""
+        busy = Counter(packs[index] for index, _ in running.values())
+        choices = [pack for pack, queue in waiting.items() if queue]
+        if (pack := min(choices, key=lambda pack: (pack != last, busy[pack]), default=None)) is None:
             worker.shutdown(kill_workers=True)
             return
         try:
-            future = worker.submit(attempt_packed, packs[waiting[0]], jobs[waiting[0]].arguments)
+            future = worker.submit(attempt_packed, pack, jobs[waiting[pack][0]].arguments)
         except BrokenProcessPool:
-            employ(new_worker())
+            employ(new_worker(), last)
         else:
-            running[future] = waiting.popleft(), worker
+            running[future] = waiting[pack].popleft(), worker
 
     try:
         for _ in range(workers):
@@ -48,13 +51,21 @@ def on_this_machine(jobs: Sequence[Job], workers: int) -> Iterator[tuple[int, Ou
             index, worker = running.pop(future)
             deaths[index] += (died := isinstance(future.exception(), BrokenProcessPool))
             if again := died and deaths[index] < TRIES:
-                waiting.appendleft(index)
-            employ(worker)
+                waiting[packs[index]].appendleft(index)
+            employ(worker, packs[index])
             if not again:
                 yield index, Outcome(error=WorkerLost(ALWAYS_DIES)) if died else future.result()
     finally:
         for _, worker in running.values():
             worker.shutdown(kill_workers=True)
+
+
+def _prepare(parent: int) -> None:
+    from joblib.externals.loky import process_executor
+
+    # joblib takes growth by 300 MB for a leak, and replaces the worker. Importing torch is enough for that.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    _follow(parent)
 
 
 def _follow(parent: int) -> None:

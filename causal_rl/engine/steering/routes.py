@@ -15,7 +15,8 @@ from causal_rl.engine.matrices import only_rows, reached
 from causal_rl.engine.solvers import Optimum, Tables, expected_visits, lasting_sets, optimise, steps_to_each
 from causal_rl.errors import NotConverged
 
-WORTH_SHARING = 20_000
+WORTH_SHARING, FEWEST_SHARING = 20_000, 8
+"""Targets share their sweeps from this many entries, and targets. Sweeps that fail to settle cost some ten routes."""
 
 IMPATIENCE = 1e-9
 """Where the best chance cannot be certified, one step is worth this share of it."""
@@ -84,7 +85,8 @@ class Terrain:
     def routes(self, targets: np.ndarray) -> Iterator[tuple[int, Route]]:
         """A route to each of these states, with its place among them. They come in no particular order."""
         left = np.ones(len(targets), bool)
-        if len(targets) * len(self.codes) >= WORTH_SHARING and np.all(np.diff(self.codes) > 0):
+        many = len(targets) >= max(WORTH_SHARING / len(self.codes), FEWEST_SHARING)
+        if many and np.all(np.diff(self.codes) > 0):
             for group in self._groups(targets):
                 places = self.codes.searchsorted(targets[group])
                 there = np.isin(np.arange(len(self.codes)), places[:1])
