@@ -1,9 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 from gymnasium.spaces import Discrete
 
 import causal_rl as crl
+
+# A real window loads Mesa's LLVM, after which importing a CUDA build's triton crashes.
+os.environ["SDL_VIDEODRIVER"] = "dummy"
 
 
 @pytest.fixture(scope="session")

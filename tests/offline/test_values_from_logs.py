@@ -163,6 +163,7 @@ def test_a_hidden_confounder_is_named_and_a_logged_one_is_adjusted_for():
         crl.value_from_logs(logs.drop(columns="frail"), 1, graph=graph, horizon=10)
 
 
+@pytest.mark.filterwarnings("ignore:The answer is wrong if the logging policy read")
 def test_hidden_state_is_not_taken_for_markov():
     """One wrong action spoils the hidden `kind` for good, which no logged column shows."""
     model = crl.CausalMDP(
