@@ -155,6 +155,8 @@ def distribution(
     if moment is None:
         if horizon is None and not any(world.step(point).can_end for point in world.turning_points):
             raise NeverEnds("The episodes have no last step, because there is no `terminated`. Give a horizon.")
+        if any(item.do.steps[0] == horizon for item in world.overrides):
+            raise QueryError(f"The episodes end before a `do` at step {horizon}. To see its effect, use at={horizon}.")
         if horizon and (evidence.last or (0, False)) >= (horizon - 1, True):
             moment = horizon - 1, True
     episodes, number, plan = as_count(episodes, "episodes", 2), as_seed(seed), question.plan(engine)

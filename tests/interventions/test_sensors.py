@@ -103,3 +103,14 @@ def test_a_reading_that_was_never_listed_is_refused_with_a_way_out():
     with pytest.raises(crl.MechanismError, match=r"`a` has no action.*lamps=3.*under the same `do`"):
         crl.value(model, best, do={"lamps": 3})
     assert crl.value(model, crl.solve(model, do={"lamps": 3}), do={"lamps": 3}).mean == pytest.approx(best.value.mean)
+
+
+def test_a_capped_count_has_no_tail_to_act_beyond(counter):
+    model = counter(n=crl.Poisson(1), some=lambda n: min(n, 1), reward=lambda a, some: a * some, observe=["x", "some"])
+    with pytest.raises(crl.QueryError, match=r"covers 0\.\.1, and has no action for 7"):
+        crl.solve(model).policy(x=0, some=7)
+
+
+def test_a_do_after_the_end_is_not_passed_over(counter):
+    with pytest.raises(crl.QueryError, match="use at=2"):
+        crl.distribution(counter(), 0, "x", at=-1, horizon=2, do=crl.Do({"x": 2}, at=2))

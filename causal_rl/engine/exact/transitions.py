@@ -156,12 +156,20 @@ def tabulate(
 
 
 def levels_of(program: Program, codes: np.ndarray, name: str, budget: Budget) -> tuple[np.ndarray, bool]:
-    """The values that a variable can take from these states, and whether the tail of a count was cut to list them."""
-    enumerator = Enumerator(program, [name], scored=False)
-    parts = list(
-        _in_chunks(program, enumerator, codes, budget, lambda cases: (np.unique(cases.columns[name]), cases.cut))
-    )
-    return np.unique(np.concatenate([values for values, _ in parts])), any(cut > 0 for _, cut in parts)
+    """The values that a variable can take from these states, and whether they trail off into a count's cut tail.
+
+    One that is capped, such as min(count, 1), does not: its first and last values both have weight.
+    """
+
+    def gather(cases: Cases) -> tuple[np.ndarray, np.ndarray]:
+        values = np.unique(column := cases.columns[name])
+        ends = [cases.probability[column == end].sum() if cases.cut > 0 else np.inf for end in values[[0, -1]]]
+        return values, np.array(ends)
+
+    parts = list(_in_chunks(program, Enumerator(program, [name], scored=False), codes, budget, gather))
+    levels = np.unique(np.concatenate([values for values, _ in parts]))
+    weights = [sum(ends[side] for values, ends in parts if values[side] == levels[side]) for side in (0, -1)]
+    return levels, bool(min(weights) < 1e-6 * len(codes))
 
 
 def joint_law(program: Program, codes: np.ndarray, levels: Levels, budget: Budget) -> np.ndarray:
