@@ -8,6 +8,7 @@ graph = model.graph
 graph.add_edge("frail", "treat")  # The doctor sees who is frail today.
 episodes = crl.rollout(model, DOCTOR, episodes=1000)
 records, asked = episodes.to_frame(hidden=False), {"horizon": 10, "actions": "treat"}
+records.attrs.clear()  # A rollout says what its policy read, and real records do not.
 
 for treat, plan in enumerate(["Never treating", "Always treating"]):
     print(f"{plan} is worth {crl.value(model, treat):.2f}.")

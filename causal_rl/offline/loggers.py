@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from causal_rl.errors import QueryError, listing
+from causal_rl.errors import NotIdentifiable, QueryError, listing
 from causal_rl.offline.graphs import checked_graph
 from causal_rl.offline.paths import ancestry
 from causal_rl.scm.model import CausalMDP
@@ -37,9 +37,19 @@ def graph_of_logs(graph: Any, table: "pd.DataFrame", wary: bool = False) -> "nx.
     return network
 
 
-def warn_of_confounders(model: Any, table: "pd.DataFrame") -> None:
-    """Of a model's hidden causes, if the logs do not say what their policy read. A graph is the caller's own word."""
-    if not isinstance(model, CausalMDP) or stated_reads(table) is not None:
+def check_confounders(model: Any, table: "pd.DataFrame") -> None:
+    """Warn of a model's hidden causes, unless the logs say what their policy read. A graph is the caller's own word.
+
+    Logs that say it read something unknown are refused.
+    """
+    reads = stated_reads(table)
+    nodes = checked_graph(model) if reads and model is not None else ()
+    if unknown := [name for name in reads or () if name not in table and name not in nodes]:
+        raise NotIdentifiable(
+            f"logs.attrs['{READS}'] says that the logging policy read {listing(unknown)}, which neither the logs nor "
+            "the graph have, and which may be a confounder. Add it to the graph, or correct the list."
+        )
+    if not isinstance(model, CausalMDP) or reads is not None:
         return
     earlier = _around_actions(graph := model.graph)[1]
     unlogged = graph.subgraph(name for name in graph if name not in table and name.removeprefix("next_") not in table)

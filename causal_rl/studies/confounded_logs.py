@@ -55,6 +55,7 @@ def _confounding(episodes: int, seed: int) -> list[Row]:
     exact, recorded = value(model, 1).mean, rollout(model, DOCTOR, episodes=episodes, seed=seed, engine="numpy")
     graph, without = model.graph, recorded.to_frame(hidden=False)
     graph.add_edge("frail", "treat")
+    without.attrs.clear()  # As real records, which do not say what the doctor saw.
     rows = [
         _scored("naive", value_from_logs(without, 1, actions="treat", horizon=model.horizon), exact),
         _scored("adjusted", value_from_logs(recorded, 1, graph=graph, horizon=model.horizon), exact),

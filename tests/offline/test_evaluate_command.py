@@ -19,7 +19,9 @@ ASKED = ["--policy", "1", "--action", "treat", "--horizon", "10"]
 
 @pytest.fixture(scope="module")
 def logs():
-    return crl.rollout(ward(), DOCTOR, episodes=50, engine="numpy").to_frame(hidden=False)
+    frame = crl.rollout(ward(), DOCTOR, episodes=50, engine="numpy").to_frame(hidden=False)
+    frame.attrs.clear()  # As if from a file, which does not say what its policy read.
+    return frame
 
 
 def answer(capsys, *arguments):

@@ -93,3 +93,16 @@ def test_bounds_pickle_with_a_lambda_for_a_policy(shop):
     logs = crl.rollout(shop, crl.Binomial(5, 0.3), episodes=50, horizon=3, engine="numpy")
     found = crl.bounds(logs, lambda stock: int(stock < 3), graph=shop, horizon=3, strength=2)
     assert pickle.loads(pickle.dumps(found)).at(3).low == found.at(3).low
+
+
+@pytest.mark.parametrize(("reads", "with_model"), [(["Frail"], True), (["frail"], False)])
+def test_a_policy_that_read_something_unknown_is_refused(model, logs, reads, with_model):
+    logs = logs[["episode", "step", "x", "dose", "reward", "next_x"]]
+    logs.attrs["policy_reads"] = reads
+    with pytest.raises(crl.NotIdentifiable, match=f"read `{reads[0]}`, which neither"):
+        crl.value_from_logs(logs, 1, graph=model if with_model else None, actions="dose", horizon=3)
+
+
+def test_a_mechanism_under_a_do_is_not_kept(model, logs):
+    with pytest.raises(crl.QueryError, match="has a `do` on it"):
+        crl.fit(logs, model.do(crl.Do({"frail": 1}, at=crl.ALWAYS)), keep=["frail"])

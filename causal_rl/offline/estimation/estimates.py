@@ -10,7 +10,7 @@ from causal_rl.exploration.inputs import as_level
 from causal_rl.interventions.episodes import unused
 from causal_rl.offline.estimation.results import Estimate, Overlap
 from causal_rl.offline.graphs import hidden_nodes, require_nodes
-from causal_rl.offline.loggers import graph_of_logs, warn_of_confounders
+from causal_rl.offline.loggers import check_confounders, graph_of_logs
 from causal_rl.offline.settings import MOST_UNSUPPORTED, Range, as_most_unsupported, as_range
 from causal_rl.offline.tables import as_table, checked_columns, numbers, require_columns
 from causal_rl.scm.model import CausalMDP
@@ -66,7 +66,7 @@ def estimate(
                 "The table has several steps of one episode, and `estimate` takes independent rows. "
                 'Keep one step, as with .query("step == 0"), or use `value_from_logs`.'
             )
-    warn_of_confounders(graph, table)
+    check_confounders(graph, table)
     graph = graph_of_logs(graph, table, wary=True)
     require_columns(table, [outcome])
     require_nodes(graph, [outcome])

@@ -13,7 +13,7 @@ from causal_rl.offline.evaluation.objectives import Objective
 from causal_rl.offline.evaluation.questions import LoggedQuestion, Names, ask
 from causal_rl.offline.evaluation.sides import Method, normal_reach
 from causal_rl.offline.evaluation.tabular import Tabular
-from causal_rl.offline.loggers import warn_of_confounders
+from causal_rl.offline.loggers import check_confounders
 from causal_rl.offline.logs import as_logs
 from causal_rl.offline.settings import MOST_UNSUPPORTED, Range, as_most_unsupported
 from causal_rl.scm.timed import DoLike
@@ -69,7 +69,7 @@ def value_from_logs(
         seed=seed,
     )
     _require_no_confounding(question)
-    warn_of_confounders(graph, table)
+    check_confounders(graph, table)
     estimator = _estimator(question, method)
     low = estimator.side(1, 1)
     overlap = low.overlap(question.coded)

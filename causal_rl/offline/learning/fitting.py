@@ -15,7 +15,7 @@ from causal_rl.offline.learning.laws import is_classified
 from causal_rl.offline.learning.models import FittedMDP
 from causal_rl.offline.learning.records import FEW_LEVELS, is_continuous
 from causal_rl.offline.learning.regression import Learner
-from causal_rl.offline.loggers import graph_of_logs, warn_of_confounders
+from causal_rl.offline.loggers import check_confounders, graph_of_logs
 from causal_rl.offline.logs import as_logs
 from causal_rl.offline.roles import as_names
 from causal_rl.offline.slips import refuse_forgotten_state
@@ -72,7 +72,7 @@ def fit(
         layout.require_identified(family)
     if not state:
         raise ModelError("The logs hold no state variable. The graph needs a logged `x` with a `next_x`.")
-    warn_of_confounders(graph, table)
+    check_confounders(graph, table)
 
     declared = _spaces(layout, {**template.state, **template.action} if template else {}, spaces or {})
     real = _continuous(layout, declared)
@@ -116,6 +116,8 @@ def _kept(
     for name in names:
         if name not in known:
             raise QueryError(f"`keep` names `{name}`, which is no logged variable of a step. {nearest(name, known)}")
+        if any(item.name == name for item in template.overrides):
+            raise QueryError(f"`{name}` cannot be kept, as the model has a `do` on it. Apply that to the fitted model.")
         parents = template.dynamics.step[name].parents
         if unlogged := [item for item in parents if item not in layout.families and item not in template.params]:
             raise QueryError(
