@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 
+from causal_rl.workers.jobs import THREAD_SETTINGS
+
 GROUPS = {"simulation": 1, "scaling": 2, "solving": 1, "latency": 1, "steering": 1, "counterfactuals": 1, "vector": 1}
 GROUPS |= {"discovery": 1, "exploration": 1, "ensembles": 1, "ppo": 1, "estimation": 1, "logs": 1, "learning": 1}
 GROUPS |= {"studies": 2}
-THREAD_SETTINGS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def duration(seconds):

@@ -18,8 +18,9 @@ import numpy as np
 
 import causal_rl as crl
 from benchmarks import reservoir as models
-from benchmarks.__main__ import THREAD_SETTINGS, duration
+from benchmarks.__main__ import duration
 from benchmarks.reservoir import GRAPH, TABLE_GRAPH, keeper, lake, reservoir
+from causal_rl.workers.jobs import THREAD_SETTINGS
 
 SCALES = (1, 10)
 LOW, FULL = {"level": 0}, {"level": 10}

@@ -43,7 +43,8 @@ from causal_rl.offline.evaluation.values import value_from_logs
 from causal_rl.offline.learning.checking import check_graph
 from causal_rl.offline.learning.fitting import fit
 from causal_rl.offline.learning.structure import discover_graph
-from causal_rl.scm.distributions import Bernoulli, Binomial, Categorical, Normal, Poisson, Uniform
+from causal_rl.scm.counts import Binomial, Poisson
+from causal_rl.scm.distributions import Bernoulli, Categorical, Normal, Uniform
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.model import CausalMDP
 from causal_rl.scm.policies import Policy

@@ -17,6 +17,7 @@ from torch import Tensor
 from causal_rl.bridges.torch_formulas import as_tensor
 from causal_rl.bridges.unrolled import Node
 from causal_rl.errors import ModelError, listing
+from causal_rl.scm import counts as count_laws
 from causal_rl.scm import distributions as laws
 from causal_rl.scm.evidence import CLOSE
 from causal_rl.scm.scipy_laws import ScipyLaw
@@ -95,7 +96,7 @@ class Poisson(_Count, dist.Poisson):
 
     def outcomes(self) -> Tensor:
         rate = self.rate.max().item()
-        table, _ = laws.Poisson(rate).outcomes(1, rate)
+        table, _ = count_laws.Poisson(rate).outcomes(1, rate)
         return torch.arange(table.values[-1] + 1, dtype=torch.float64)
 
     def log_mass(self, count: Tensor) -> Tensor:
@@ -207,8 +208,8 @@ def distribution(node: Node, parameters: list[Tensor]) -> Any:
 _EQUALS: dict[type, Any] = {
     laws.Bernoulli: Bernoulli,
     laws.Categorical: Categorical,
-    laws.Binomial: Binomial,
-    laws.Poisson: Poisson,
+    count_laws.Binomial: Binomial,
+    count_laws.Poisson: Poisson,
     laws.Normal: dist.Normal,
     laws.Uniform: dist.Uniform,
 }

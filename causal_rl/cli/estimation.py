@@ -1,7 +1,7 @@
 """The ``estimate`` subcommand."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -12,9 +12,6 @@ from causal_rl.offline.estimation import estimates
 from causal_rl.offline.graphs import checked_graph
 from causal_rl.offline.reading import read_columns
 from causal_rl.offline.settings import MOST_UNSUPPORTED
-
-if TYPE_CHECKING:
-    pass
 
 
 @app.command(sort_key=6)

@@ -14,7 +14,8 @@ from causal_rl.engine.purity import without_noise
 from causal_rl.engine.tracing import Graph, Node, Untraceable, trace
 from causal_rl.engine.tracing.expressions import Formula
 from causal_rl.errors import UncompiledWarning
-from causal_rl.scm.distributions import Count, Distribution
+from causal_rl.scm.counts import Count
+from causal_rl.scm.distributions import Distribution
 from causal_rl.scm.domains import LARGEST_INTEGER, as_number
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.outcomes import distinct_rows

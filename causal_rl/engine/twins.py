@@ -13,17 +13,9 @@ from typing import Any
 import numpy as np
 
 from causal_rl.engine.columns import Columns, Evaluator
+from causal_rl.scm.counts import LARGEST_STEADY_MEAN, Count
 from causal_rl.scm.couplings import Noise, given_draw, noise_interval
-from causal_rl.scm.distributions import (
-    LARGEST_STEADY_MEAN,
-    Categorical,
-    Count,
-    Distribution,
-    Listed,
-    Normal,
-    Point,
-    Uniform,
-)
+from causal_rl.scm.distributions import Categorical, Distribution, Listed, Normal, Point, Uniform
 from causal_rl.scm.domains import FLAG, REALS
 from causal_rl.scm.dynamics import in_causal_order
 from causal_rl.scm.mechanisms import Mechanism

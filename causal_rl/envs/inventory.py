@@ -2,7 +2,8 @@
 
 from gymnasium.spaces import Discrete
 
-from causal_rl.scm.distributions import Bernoulli, Binomial
+from causal_rl.scm.counts import Binomial
+from causal_rl.scm.distributions import Bernoulli
 from causal_rl.scm.model import CausalMDP
 
 

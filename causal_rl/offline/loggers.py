@@ -43,8 +43,9 @@ def check_confounders(model: Any, table: "pd.DataFrame") -> None:
     Logs that say it read something unknown are refused.
     """
     reads = stated_reads(table)
-    nodes = checked_graph(model) if reads and model is not None else ()
-    if unknown := [name for name in reads or () if name not in table and name not in nodes]:
+    absent = [name for name in reads or () if name not in table]
+    nodes = checked_graph(model) if absent and model is not None else ()
+    if unknown := [name for name in absent if name not in nodes]:
         raise NotIdentifiable(
             f"logs.attrs['{READS}'] says that the logging policy read {listing(unknown)}, which neither the logs nor "
             "the graph have, and which may be a confounder. Add it to the graph, or correct the list."

@@ -16,7 +16,7 @@ from causal_rl.report.findings import FEWEST_SEEDS, Claim, Finding
 from causal_rl.report.paper import PAPER
 from causal_rl.storage import write_whole
 from causal_rl.studies import STUDIES
-from causal_rl.studies.folders import Folder
+from causal_rl.studies.folders import Folder, results_of
 from causal_rl.studies.intervals import readable
 from causal_rl.studies.study import Row
 
@@ -59,7 +59,7 @@ class Section:
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        return self.folder.results()
+        return results_of(self.records)
 
     @property
     def minutes(self) -> float:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from causal_rl.errors import ModelError
-from causal_rl.scm.distributions import NEGLIGIBLE_TAIL, Distribution, Listed, Normal, Uniform
+from causal_rl.scm.counts import NEGLIGIBLE_TAIL
+from causal_rl.scm.distributions import Distribution, Listed, Normal, Uniform
 from causal_rl.scm.outcomes import Outcomes
 
 MOST_OUTCOMES = 2**20

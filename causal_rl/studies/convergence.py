@@ -131,6 +131,6 @@ def error_figure(results: pd.DataFrame) -> Figure:
 
 
 def _medians(groups: Any) -> pd.DataFrame:
-    rows = {key: (*median_interval(values.to_numpy()), len(values)) for key, values in groups}
+    rows = {key: median_interval(values.to_numpy()) for key, values in groups}
     index = pd.MultiIndex.from_tuples(rows, names=groups.keys)
     return pd.DataFrame(rows.values(), index, ["median", "low", "high", "seeds"])

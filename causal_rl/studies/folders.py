@@ -6,7 +6,7 @@ import json
 import math
 import platform
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -99,14 +99,6 @@ class Folder:
                 if (record["method"], record["seed"]) == (method, seed) and isinstance(record["rows"], list):
                     yield record
 
-    def results(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            {"method": record["method"], "seed": record["seed"]}
-            | {name: math.nan if cell is None else cell for name, cell in row.items()}
-            for record in self.records()
-            for row in record["rows"]
-        )
-
     def checkpoints(self, method: str, seed: int) -> Path:
         return self.path.resolve() / "checkpoints" / self._file(method, seed).stem
 
@@ -128,6 +120,15 @@ class Folder:
         if changed:
             return [f"`{name}` was {before.get(name)!s:.60}, and is now {now.get(name)!s:.60}." for name in changed]
         return [] if (there.code, there.runs) == (self.code, self.runs) else ["The study's code has changed since."]
+
+
+def results_of(records: Iterable[Row]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"method": record["method"], "seed": record["seed"]}
+        | {name: math.nan if cell is None else cell for name, cell in row.items()}
+        for record in records
+        for row in record["rows"]
+    )
 
 
 def as_rows(found: Any) -> list[Row]:

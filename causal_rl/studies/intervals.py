@@ -32,11 +32,11 @@ def interval(values: np.ndarray, share: bool = False) -> tuple[float, float, flo
     return (mean, max(mean - reach, 0), min(mean + reach, 1)) if share else (mean, mean - reach, mean + reach)
 
 
-def median_interval(values: np.ndarray) -> tuple[float, float, float]:
+def median_interval(values: np.ndarray) -> tuple[float, float, float, int]:
     """The interval is between order statistics, so it holds with runs that were cut off. Under 6 seeds give none."""
     ordered, outside = np.sort(values), int(stats.binom.ppf(0.025, len(values), 0.5))
     low, high = (ordered[outside - 1], ordered[-outside]) if outside else (np.nan, np.nan)
-    return float(np.median(ordered)), low, high
+    return float(np.median(ordered)), low, high, len(values)
 
 
 def _holds_truths(column: pd.Series) -> bool:

@@ -15,7 +15,7 @@ from causal_rl.errors import FileError, QueryError
 from causal_rl.progress import progress
 from causal_rl.scm.domains import as_count
 from causal_rl.storage import write_table
-from causal_rl.studies.folders import Folder, as_json, as_rows, versions
+from causal_rl.studies.folders import Folder, as_json, as_rows, results_of, versions
 from causal_rl.studies.sources import digest
 from causal_rl.studies.study import Config, Row, Settings, Study
 from causal_rl.workers import Job, as_finished
@@ -103,7 +103,7 @@ def finish(orders: Sequence[Order], workers: int, scheduler: Any) -> list[Tables
 
 def summarise(study: Study, out: str | Path) -> Tables:
     """Write results.csv, the tables and the figures from the runs in ``out``, which may be a study cut short."""
-    if (results := Folder.open(out).results()).empty:
+    if (results := results_of(Folder.open(out).records())).empty:
         raise FileError(f"No run in {out} has given a row yet, so there is nothing to summarise.")
     with _writing(out):
         write_table(Path(out, "results.csv"), results)

@@ -61,7 +61,7 @@ def test_an_error_must_stay_low(hold, cutoff, expected):
 
 
 def test_a_medians_interval_is_between_order_statistics():
-    assert median_interval(np.arange(1.0, 21)) == (10.5, 6, 15)
+    assert median_interval(np.arange(1.0, 21)) == (10.5, 6, 15, 20)
 
 
 def test_the_headroom_of_a_bandit_with_one_noisy_arm():

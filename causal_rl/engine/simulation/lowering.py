@@ -12,7 +12,8 @@ from causal_rl.engine.tracing import Graph, Node, Untraceable, trace
 from causal_rl.engine.tracing.arithmetic import Arithmetic
 from causal_rl.engine.tracing.expressions import ANY_INTEGER, loose_bounds
 from causal_rl.errors import MechanismError
-from causal_rl.scm.distributions import Binomial, Categorical, Count, Listed
+from causal_rl.scm.counts import Binomial, Count
+from causal_rl.scm.distributions import Categorical, Listed
 from causal_rl.scm.domains import LARGEST_INTEGER, Domain, Number
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.outcomes import Outcomes

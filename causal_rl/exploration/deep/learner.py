@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from causal_rl.errors import NotConverged
+from causal_rl.exploration.adam import Adam
 from causal_rl.exploration.deep.interface import Interface
 from causal_rl.exploration.deep.networks import CHUNK, STEADYING, Encoder, Networks
 from causal_rl.exploration.deep.replay import Replay
@@ -35,7 +35,6 @@ TYPICAL_RATE = 0.01
 RESCALE_AT = 2
 """A reward of more than this many units becomes the unit. That rewrites the buffer, so it must be rare."""
 RECENT_PRIORS = 64
-_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
 
 class Learner:
@@ -63,8 +62,7 @@ class Learner:
         self._recent_priors: dict[bytes, np.ndarray] = {}
         self._gradient = torch.zeros_like(self._trained[0])
         self._gradient_layers = networks.online.stack.layers_of(self._gradient)
-        self._moments = [[torch.zeros_like(item) for item in self._trained] for _ in range(2)]
-        self._counts = [torch.zeros((), device=device) for _ in self._trained]
+        self._adam = Adam(self._trained, fused=networks.device.type in ("cpu", "cuda"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Pickle turns views into copies."""
@@ -194,9 +192,7 @@ class Learner:
         ]
         if not math.isfinite(sum(item.sum() for item in gradients)):
             raise NotConverged(f"The loss or its gradient is not finite, at update {self.updates + 1:,}. {STEADYING}")
-        fused = self.networks.device.type in ("cpu", "cuda")
-        rate = self.settings.learning_rate
-        adam(self._trained, gradients, *self._moments, [], self._counts, fused=fused, lr=rate, **_ADAM)
+        self._adam.descend(gradients, self.settings.learning_rate)
         # The count begins again with the online steps, so that what they teach is not hidden behind the pretraining.
         count = self.replay.added / self.settings.train_every or self.updates
         window = min(1 + AVERAGED_SHARE * count, MOST_AVERAGED)
@@ -212,6 +208,6 @@ class Learner:
 
     def tensors(self) -> dict[str, Tensor]:
         """Every weight and every statistic of Adam, by name. Writing to them restores a learner."""
-        adams = {"mean": self._moments[0], "square": self._moments[1], "count": self._counts}
+        adams = {"mean": self._adam.means, "square": self._adam.squares, "count": self._adam.steps}
         named = {f"adam.{name}.{place}": item for name, items in adams.items() for place, item in enumerate(items)}
         return dict(self.networks.state_dict()) | named

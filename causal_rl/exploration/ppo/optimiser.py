@@ -1,25 +1,20 @@
-"""Adam with a limit on the gradient's norm. On a small network, torch's classes for both cost more than the sums."""
+"""Adam with a limit on the gradient's norm. On a small network, torch's own clipping costs more than the sums."""
 
 import math
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from causal_rl.errors import NotConverged
+from causal_rl.exploration.adam import Adam
 from causal_rl.exploration.ppo.settings import Settings
-
-_USUAL = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
 
 
 class ClippedAdam:
-    """Fused Adam pairs entries by their place in memory, so the moments lie as their parameters do."""
-
     def __init__(self, parameters: Iterable[Tensor], settings: Settings) -> None:
         self._parameters, self._settings = list(parameters), settings
-        self._means, self._squares = ([torch.zeros_like(weight) for weight in self._parameters] for _ in range(2))
-        self._steps = [weight.new_zeros(()) for weight in self._parameters]
+        self._adam = Adam(self._parameters, settings.adam_epsilon)
 
     @torch.no_grad()
     def step(self) -> None:
@@ -32,10 +27,9 @@ class ClippedAdam:
         if not math.isfinite(norm):
             raise NotConverged("The gradient is not finite.")
         excess = gradients[0].new_full((), max(norm / settings.gradient_norm, 1))
-        options = _USUAL | {"lr": settings.learning_rate, "eps": settings.adam_epsilon, "grad_scale": excess}
-        adam(self._parameters, gradients, self._means, self._squares, [], self._steps, fused=True, **options)
+        self._adam.descend(gradients, settings.learning_rate, excess)
 
     def state(self) -> dict[str, Tensor]:
         """Every statistic, by name. Writing to them restores the optimiser."""
-        kinds = {"exp_avg": self._means, "exp_avg_sq": self._squares, "step": self._steps}
+        kinds = {"exp_avg": self._adam.means, "exp_avg_sq": self._adam.squares, "step": self._adam.steps}
         return {f"{place}/{name}": item for name, items in kinds.items() for place, item in enumerate(items)}
