@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -120,6 +120,48 @@ class NoiseFeatures(_Features):
 
     def observation(self, observation: Any) -> np.ndarray:
         return np.concatenate((self._flatten(observation), self._rng.standard_normal(self.count)))
+
+
+class SensorInput(NamedTuple):
+    """What a `Sensor` may read: the inner features, and its own last ``reading``, which starts at zero.
+
+    At the start of an episode, ``previous`` is ``observation`` and ``action`` is zero.
+    """
+
+    observation: np.ndarray
+    previous: np.ndarray
+    action: np.ndarray
+    reading: np.ndarray
+    elapsed: int
+    rng: np.random.Generator
+
+
+class Sensor(_Features):
+    """Adds the features ``names``, which ``read`` computes from a `SensorInput` once at each step."""
+
+    def __init__(self, env: gymnasium.Env, names: Sequence[str], read: Callable[[SensorInput], Any]) -> None:
+        RecordConstructorArgs.__init__(self, names=names, read=read, _disable_deepcopy=True)
+        endless = np.full(len(names), np.inf)
+        super().__init__(env, names, -endless, endless)
+        self.read, self._count = read, len(names)
+        self._action_vector = observation_features(env.action_space)[1]
+        self._no_action = np.zeros_like(bounds(env.action_space)[0])
+        self._begin()
+
+    def _begin(self) -> None:
+        self._previous: np.ndarray | None = None
+        self._action, self._reading, self._elapsed = self._no_action, np.zeros(self._count), 0
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        self._action, self._elapsed = self._action_vector(action), self._elapsed + 1
+        return super().step(action)
+
+    def observation(self, observation: Any) -> np.ndarray:
+        features = self._flatten(observation)
+        previous = features if self._previous is None else self._previous
+        reading = self.read(SensorInput(features, previous, self._action, self._reading, self._elapsed, self._rng))
+        self._previous, self._reading = features, np.array(reading, np.float64).reshape(self._count)
+        return np.concatenate((features, self._reading))
 
 
 class Shuffled(_Features):

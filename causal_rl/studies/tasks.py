@@ -27,7 +27,11 @@ GUSTS = 0.5
 
 @dataclass(frozen=True)
 class Task:
-    """The expert reads ``causes``. A mask is right if it keeps those in ``needed`` and drops all ``confounders``."""
+    """The expert reads ``causes``. A mask is right if it keeps those in ``needed`` and drops all ``confounders``.
+
+    Every name is one of ``demonstrations.groups``. ``twins`` are those whose status no data can decide without an
+    expert to ask: an exact duplicate of a cause, and that cause.
+    """
 
     env: gymnasium.Env
     demonstrations: Demonstrations
@@ -37,6 +41,7 @@ class Task:
     needed: tuple[str, ...]
     confounders: tuple[str, ...]
     noise: tuple[str, ...]
+    twins: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
