@@ -42,8 +42,11 @@ def columns_of(data: Any, origin: Origin, name: str = "") -> Iterator[tuple[str,
         raise origin.error(f"{data!r:.60} is a single value. Give one entry for each row.", column=name)
     if array.ndim > 2 and isinstance(data, Sequence) and isinstance(data[0], tuple):
         array = np.fromiter(data, object)
-    if array.ndim > 2:
-        problem = f"each row has the shape {array.shape[1:]}, and images are not taken. Encode each as a vector."
+    if array.ndim > 2 and len(array):
+        problem = (
+            f"each row has the shape {array.shape[1:]}, and images are taken only as the whole observation. "
+            "Give the frames alone, or encode each as a vector."
+        )
         raise origin.error(problem, column=name)
     if array.ndim == 2:
         for entry, column in zip(entry_names(name, array.shape[1]), array.T, strict=True):

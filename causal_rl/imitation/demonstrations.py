@@ -17,8 +17,9 @@ from causal_rl.bridges.features import (
     made_up_names,
     observation_features,
 )
-from causal_rl.errors import suggestion
+from causal_rl.errors import QueryError, suggestion
 from causal_rl.imitation.columns import Origin, columns_of, matrix, require_rows
+from causal_rl.imitation.regions import Regions, frame_shape, frames_of, holds_frames, is_image_space, region_map
 from causal_rl.interventions.episodes import Episodes, unused
 
 if TYPE_CHECKING:
@@ -27,27 +28,55 @@ if TYPE_CHECKING:
 __all__ = ["Demonstrations", "observation_features"]
 
 Groups = Mapping[str, Iterable[str]]
+NO_REGIONS = "the observations are vectors, and only images have regions. Leave out `regions`, or use `groups`."
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Demonstrations:
     """An expert's observations and actions, checked and copied.
 
-    ``observations`` is an array, a DataFrame, a dict of columns or a list of dict observations. ``actions`` are
-    discrete if they are integers, or a 1-D array of whole numbers. ``episode`` holds an id for each row, ``features``
-    names the columns, and ``groups`` names sets of features that are kept or dropped together. The result of
-    `rollout` holds the observations, the actions and the episodes, so it comes without the other two.
+    Parameters
+    ----------
+    observations
+        Vectors: an array, a DataFrame, a dict of columns or a list of dict observations. Or images: an array or a list
+        of frames, [rows, height, width, channels], of booleans or whole numbers from 0 to 255, at most 2 GiB as bytes.
+        Or the result of `rollout`, which holds its own actions and episodes.
+    actions
+        One for each row. They are discrete if they are integers, or a 1-D array of whole numbers.
+    episode
+        An id for each row. By default there is one episode.
+    features
+        A name for each column of vectors.
+    groups
+        Named sets of features, or of regions, that are kept or dropped together.
+    regions
+        How images are cut into features: a grid's ``(rows, columns)``, or a dict of named areas, each an index or a
+        boolean mask, which are cut out of the default grid. That grid has at most 12 cells a side.
+
+    Raises
+    ------
+    CausalRLError
+        If the data are empty, ragged, not finite or too large, or if the names, groups or regions do not fit them.
+
+    Examples
+    --------
+    >>> frames = np.zeros((3, 32, 32, 3), np.uint8)
+    >>> Demonstrations(frames, [0, 1, 0], regions=(2, 2)).features
+    ('r0c0', 'r0c1', 'r1c0', 'r1c1')
     """
 
     observations: np.ndarray
-    """float64, [rows, features]."""
+    """float64 [rows, features], or uint8 [rows, height, width, channels] for images."""
     actions: np.ndarray
     """int64 [rows] for one discrete action, int64 [rows, k] for several, and float64 [rows, k] if continuous."""
     episode: np.ndarray
     """Counted from 0, in order of appearance."""
     features: tuple[str, ...]
+    """The names of the columns, or of the regions of an image."""
+    regions: np.ndarray | None
+    """For images, each byte's index in ``features``: int64, [height, width, channels]. None for vectors."""
     named: bool
-    """False if the names were made up."""
+    """False if the names were made up, and for images."""
     groups: dict[str, tuple[str, ...]]
     """Every feature once. By default the entries of a vector, such as ``goal[0]`` and ``goal[1]``, go together."""
     _action_names: tuple[str, ...]
@@ -61,6 +90,7 @@ class Demonstrations:
         features: Iterable[str] | None = None,
         groups: Groups | None = None,
         *,
+        regions: Regions | None = None,
         origin: Origin | None = None,
     ) -> None:
         origin = origin or Origin()
@@ -70,15 +100,25 @@ class Demonstrations:
             observations, actions, episode = _rolled_out(observations)
         elif actions is None:
             raise origin.error("there are no actions. Give one for each row of the observations.")
-        own, columns = _filled_columns(observations, "observations", origin)
-        given = own if features is None else features
-        names = made_up_names(len(columns)) if given is None else checked_names(given, len(columns))
-        table = matrix(names, columns, origin)
+        if holds_frames(observations):
+            if features is not None:
+                raise origin.error("the features of images are their regions. Leave out `features`, or use `regions=`.")
+            table, given = frames_of(observations, origin), None
+            names, index = region_map(table.shape[1:], regions, origin)
+            index.flags.writeable = False
+        else:
+            own, columns = _filled_columns(observations, "observations", origin)
+            if regions is not None:
+                raise origin.error(NO_REGIONS)
+            given = own if features is None else features
+            names = made_up_names(len(columns)) if given is None else checked_names(given, len(columns))
+            table, index = matrix(names, columns, origin), None
         action_names, taken = _actions(actions, len(table), origin)
         arrays = {"observations": table, "actions": taken, "episode": _numbered(episode, len(table), origin)}
         for array in arrays.values():
             array.flags.writeable = False
-        vars(self).update(arrays, features=names, named=given is not None, groups=_grouped(names, groups or {}, origin))
+        grouped = _grouped({name: vector_name(name) if index is None else name for name in names}, groups or {}, origin)
+        vars(self).update(arrays, features=names, regions=index, named=given is not None, groups=grouped)
         vars(self).update(_action_names=action_names, _origin=origin)
 
     @property
@@ -104,7 +144,17 @@ class Demonstrations:
         return actions.astype(np.int64 if discrete else np.float64).reshape(len(self), *space.shape or ())
 
     def check_places(self, space: spaces.Space) -> None:
-        """Refuse a feature that mostly lies outside the range of its place in ``space``. A few rows may stray."""
+        """Refuse a feature that mostly lies outside the range of its place in ``space``. A few rows may stray.
+
+        Images need only have the shape of ``space``.
+        """
+        if self.regions is not None:
+            if not is_image_space(space) or frame_shape(space.shape or ()) != self.regions.shape:
+                raise self._origin.error(
+                    f"the frames have the shape {self.regions.shape}, and the environment's observations are "
+                    f"{space}. Wrap the environment to give the frames that the expert saw."
+                )
+            return
         low, high = bounds(space)
         outside = _outside(self.observations, low, high)
         for place in np.flatnonzero(outside.mean(axis=0) > 0.5)[:1]:
@@ -117,7 +167,12 @@ class Demonstrations:
             raise self._origin.error(problem, row, self.features[place])
 
     def to_frame(self) -> "pd.DataFrame":
-        """The episode, the features and the action, as `read_demonstrations` takes them."""
+        """The episode, the features and the action, as `read_demonstrations` takes them. Images are refused."""
+        if self.regions is not None:
+            raise QueryError(
+                "These demonstrations hold images, which do not fit in a table. Read `.observations`, or save them "
+                "with np.savez(path, obs=..., acts=..., indices=...) for `read_demonstrations`."
+            )
         import pandas as pd
 
         actions = self.actions.reshape(len(self), -1).T
@@ -129,8 +184,11 @@ class Demonstrations:
         return len(self.observations)
 
     def __repr__(self) -> str:
-        counts = {"row": len(self), "episode": self.episode.max() + 1, "feature": len(self.features)}
+        part = "feature" if self.regions is None else "region"
+        counts = {"row": len(self), "episode": self.episode.max() + 1, part: len(self.features)}
         sizes = ", ".join(f"{count:,} {noun}{'s' if count != 1 else ''}" for noun, count in counts.items())
+        if self.regions is not None:
+            sizes += f" of {'x'.join(map(str, self.regions.shape))} frames"
         return f"Demonstrations({sizes}, {'continuous' if self.actions.dtype.kind == 'f' else 'discrete'} actions)"
 
 
@@ -186,11 +244,11 @@ def _numbered(episode: Any, rows: int, origin: Origin) -> np.ndarray:
     return ids.astype(np.int64)
 
 
-def _grouped(features: tuple[str, ...], groups: Groups, origin: Origin) -> dict[str, tuple[str, ...]]:
-    """A member of a given group is a feature, or a vector of them."""
+def _grouped(default: dict[str, str], groups: Groups, origin: Origin) -> dict[str, tuple[str, ...]]:
+    """``default`` has each feature's own group. A member of a given group is a feature, or a vector of them."""
     if not isinstance(groups, Mapping):
         raise origin.error('`groups` is not a dict. Write it as {"pole": ["angle", "spin"]}.')
-    default = {feature: vector_name(feature) for feature in features}
+    features = tuple(default)
     chosen: dict[str, str] = {}
     for group, members in groups.items():
         for member in [members] if isinstance(members, str) else members:

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from causal_rl.bridges.minari_datasets import minari_episodes, require_source
 from causal_rl.errors import FileError, suggestion
 from causal_rl.imitation.columns import Origin
 from causal_rl.imitation.demonstrations import Demonstrations, Groups
+from causal_rl.imitation.regions import Regions, holds_frames, require_size
 from causal_rl.imitation.tables import table_demonstrations
 
 
@@ -23,16 +24,22 @@ def read_demonstrations(
     episode: str | None = None,
     features: Iterable[str] | None = None,
     groups: Groups | None = None,
+    regions: Regions | None = None,
 ) -> Demonstrations:
     """Read CSV, Parquet, the `imitation` library's ``.npz``, or a Minari dataset by its folder or its local id.
 
     In a table, ``actions``, ``episode`` and ``features`` choose columns where the usual names are not enough. Elsewhere
     ``features`` names the entries of a vector observation, or chooses keys of a dict one. Nothing is unpickled or
     downloaded.
+
+    Images come from ``.npz`` or Minari, where ``features`` may choose the one key that holds them. ``groups`` and
+    ``regions`` are as in `Demonstrations`.
     """
     source = Path(path).expanduser()
     chosen = None if features is None else _names(features)
     if source.is_file() and source.suffix.lower() != ".npz":
+        if regions is not None:
+            raise FileError(f"{source} is a table, and only images have regions. Leave out regions=.")
         return table_demonstrations(source, _names(actions or []), episode, chosen, groups)
     require_source(source)
     if actions or episode:
@@ -43,8 +50,10 @@ def read_demonstrations(
             if key not in observations:
                 raise FileError(f"The observations of {source} have no key `{key}`. {suggestion(key, observations)}")
         observations, chosen = {key: observations[key] for key in chosen}, None
+    if isinstance(observations, Mapping) and len(observations) == 1 and holds_frames(*observations.values()):
+        [observations] = observations.values()
     ids = np.repeat(np.arange(len(lengths)), lengths)
-    return Demonstrations(observations, taken, ids, chosen, groups, origin=Origin(source))
+    return Demonstrations(observations, taken, ids, chosen, groups, regions=regions, origin=Origin(source))
 
 
 def _names(names: str | Iterable[str]) -> list[str]:
@@ -58,10 +67,15 @@ def _trajectories(path: Path) -> tuple[Any, Any, Any]:
             for key in ("obs", "acts"):
                 if key not in stored:
                     raise ValueError(f"it has no array `{key}`")
-            observations, actions, indices = stored["obs"], stored["acts"], stored.get("indices", np.zeros(0))
+            actions, indices = stored["acts"], stored.get("indices", np.zeros(0))
+            if len(shape := _stored_shape(file, "obs")) > 2:
+                require_size(min(shape[0], len(actions)), shape[1:], Origin(path))
+            observations = stored["obs"]
         edges = np.concatenate(([0], indices, [len(actions)])).astype(np.int64)
         seen = len(observations)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except FileError:
+        raise
+    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise FileError(
             f"{path} is not a file of trajectories ({error}). "
             "Save plain arrays of numbers with np.savez(path, obs=..., acts=..., indices=...)."
@@ -77,6 +91,14 @@ def _trajectories(path: Path) -> tuple[Any, Any, Any]:
             "Give each episode as many observations as actions, or give each one more."
         )
     return observations, actions, lengths
+
+
+def _stored_shape(file: BinaryIO, key: str) -> tuple[int, ...]:
+    """The shape of an array in an ``.npz``, from its header alone."""
+    with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as member:
+        if np.lib.format.read_magic(member) == (1, 0):
+            return np.lib.format.read_array_header_1_0(member)[0]
+        return np.lib.format.read_array_header_2_0(member)[0]
 
 
 def _minari(source: Path) -> tuple[Any, Any, Any]:
