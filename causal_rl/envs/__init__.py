@@ -8,12 +8,14 @@ import gymnasium
 from causal_rl.bridges.environment import CausalEnv
 from causal_rl.envs.car import mountain_car, swing
 from causal_rl.envs.confounders import LeakedAction, NoiseFeatures, PreviousActions, Shuffled
+from causal_rl.envs.drawn import DrawnAction
 from causal_rl.envs.grids import gridworld, one_goal, sutton_barto, two_goals
 from causal_rl.envs.inventory import restock, shop
 from causal_rl.envs.maze import hard_mdp
 from causal_rl.scm.model import CausalMDP
 
 __all__ = [
+    "DrawnAction",
     "LeakedAction",
     "NoiseFeatures",
     "PreviousActions",

@@ -1,4 +1,6 @@
-"""Families of imitation tasks with vector observations and known causes. Each maps a seed to a `Task`.
+"""Families of imitation tasks with known causes. Each maps a seed to a `Task`.
+
+``FAMILIES`` have vector observations, and ``IMAGE_FAMILIES`` have images.
 
 A task's ``causes``, ``confounders`` and ``noise`` hold each group of its demonstrations exactly once. Its ``env`` is
 the environment after the expert has gone, which may differ from the one that was demonstrated in.
@@ -10,10 +12,11 @@ from functools import partial
 from causal_rl.errors import QueryError, suggestion
 from causal_rl.studies.families import catch, classic, landers, parity, point_mass, robots
 from causal_rl.studies.families.extras import is_installed
+from causal_rl.studies.families.images import IMAGE_FAMILIES, MINATAR_FAMILIES
 from causal_rl.studies.families.random_models import VARIANTS, random_task
 from causal_rl.studies.tasks import TASKS, Task
 
-__all__ = ["FAMILIES", "Task", "extra_of", "is_available", "random_task"]
+__all__ = ["FAMILIES", "IMAGE_FAMILIES", "Task", "extra_of", "is_available", "random_task"]
 
 _BY_EXTRA: dict[str | None, dict[str, Callable[[int], Task]]] = {
     "box2d": {
@@ -45,8 +48,10 @@ FAMILIES: dict[str, Callable[[int], Task]] = {
 
 def extra_of(family: str) -> str | None:
     """The pip extra that ``family`` needs, or None. Raises `QueryError` if there is no such family."""
+    if family in IMAGE_FAMILIES:
+        return "minatar" if family in MINATAR_FAMILIES else None
     if family not in FAMILIES:
-        raise QueryError(f"There is no family `{family}`. {suggestion(family, FAMILIES)}")
+        raise QueryError(f"There is no family `{family}`. {suggestion(family, FAMILIES | IMAGE_FAMILIES)}")
     return next((extra for extra, families in _BY_EXTRA.items() if family in families), None)
 
 
