@@ -186,6 +186,25 @@ def plot_progress(history: Any) -> Figure:
     return figure
 
 
+def plot_regions(frame: np.ndarray, inclusion: np.ndarray, sure: float) -> Figure:
+    """A frame, and beside it each pixel's probability of being a cause, laid over it. Both are ``[y, x, channel]``.
+
+    Where the channels of a pixel differ in probability, the highest is shown.
+    """
+    channels, levels = frame.shape[2], frame / max(frame.max(), 1)
+    if channels not in (1, 3):  # Each channel is a kind of object, and gets a colour.
+        levels = (levels @ matplotlib.colormaps["tab10"](np.arange(channels) % 10)[:, :3]).clip(0, 1)
+    figure = _figure(8, 3.8)
+    plain, laid_over = figure.subplots(1, 2)
+    plain.imshow(levels.squeeze(2) if channels == 1 else levels, cmap="gray", vmin=0, vmax=1)
+    laid_over.imshow(levels.mean(axis=2), cmap="gray", vmin=0, vmax=levels.mean(axis=2).max() or 1)
+    shades = laid_over.imshow(inclusion.max(axis=2), cmap="viridis", vmin=0, vmax=1, alpha=0.7)
+    figure.colorbar(shades, label="probability of being a cause", ticks=[0, 1 - sure, 0.5, sure, 1])
+    plain.set(title="A frame", xticks=[], yticks=[])
+    laid_over.set(title="What the expert reads", xticks=[], yticks=[])
+    return figure
+
+
 def plot_inclusion(history: Mapping[str, np.ndarray], sure: float) -> Figure:
     """A line for each feature. Up to ten that were ever in doubt are named, and the rest are grey."""
     figure = _figure(7, 3.8)

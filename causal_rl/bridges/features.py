@@ -45,6 +45,21 @@ def environment_features(env: gymnasium.Env) -> tuple[tuple[str, ...] | None, Fl
     return observation_features(space, names)
 
 
+def member_of(space: spaces.Space, features: np.ndarray) -> Any:
+    """The observation that has these features: the inverse of the function that `observation_features` gives."""
+    entries = iter(features)
+
+    def built(part: Any) -> Any:
+        if isinstance(part, spaces.Dict):
+            return {key: built(inner) for key, inner in part.items()}
+        if isinstance(part, spaces.Tuple):
+            return tuple(map(built, part))
+        values = np.fromiter(entries, float, int(np.prod(part.shape))).astype(part.dtype).reshape(part.shape)
+        return int(values) if isinstance(part, spaces.Discrete) else values
+
+    return built(space)
+
+
 def bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest value of each feature."""
     lows, highs = zip(*(_ends(leaf) for _, _, leaf in _leaves(space)), strict=True)

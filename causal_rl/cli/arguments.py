@@ -43,6 +43,13 @@ def load_environment(source: str) -> crl.CausalMDP | gymnasium.Env | str:
     return found
 
 
+def load_expert(source: str) -> Callable[[Any], Any]:
+    """A function from an observation to an action, as ``file.py:name``."""
+    if not (split := file_and_name(source)) or not split[1] or not callable(found := named_in_file(*split)):
+        raise ModelError(f"`{source}` is not an expert. Give file.py:name, for a function of one observation.")
+    return found
+
+
 def _means_ready_model(source: str) -> bool:
     """Whether it is a ready model's name, or else is close to one and has none of the marks of a Gymnasium id."""
     if (name := source.replace("-", "_")) in envs.MODELS:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import causal_rl as crl
-from causal_rl.cli.arguments import load_environment
+from causal_rl.cli.arguments import load_environment, load_expert
 from causal_rl.cli.commands import Json, app
 from causal_rl.cli.output import print_json
 from causal_rl.imitation.results import DiscoveryInterrupted
@@ -19,6 +19,9 @@ def discover(
     *,
     env: str,
     episodes: int = 30,
+    expert: str | None = None,
+    queries: int = 300,
+    probe: bool = True,
     actions: Annotated[tuple[str, ...], Parameter(name="--action")] = (),
     features: Annotated[tuple[str, ...], Parameter(name="--feature")] = (),
     start: Literal["direct", "targeted", "demonstrated"] = "direct",
@@ -37,6 +40,12 @@ def discover(
         A Gymnasium id, a ready model, or `file.py:name` for a model or an environment of your own.
     episodes
         How many to spend on trying masks (default 30).
+    expert
+        `file.py:name` of a function from an observation to an action, if the expert can be asked.
+    queries
+        The most times that it is asked (default 300).
+    probe
+        Whether it may be asked about observations that never occurred (the default).
     actions
         The action's column, if it has no usual name. May be repeated.
     features
@@ -52,11 +61,20 @@ def discover(
     """
     demonstrations = crl.read_demonstrations(demos, actions=list(actions) or None, features=list(features) or None)
     environment = load_environment(env)
+    asked = load_expert(expert) if expert else None
     if out:
         out.mkdir(parents=True, exist_ok=True)
     try:
         result = crl.discover_mask(
-            demonstrations, environment, episodes=episodes, seed=seed, start=start, method=method
+            demonstrations,
+            environment,
+            episodes=episodes,
+            expert=asked,
+            queries=queries,
+            probe=probe,
+            seed=seed,
+            start=start,
+            method=method,
         )
     except (DiscoveryInterrupted, KeyboardInterrupt) as error:
         if out and hasattr(error, "partial"):
@@ -66,6 +84,13 @@ def discover(
         result.save(out)
         result.plot().savefig(out / "inclusion.png")
     if as_json:
-        print_json(inclusion=result.inclusion.to_dict(), mask=result.mask, undetermined=result.undetermined)
+        print_json(
+            inclusion=result.inclusion.to_dict(),
+            mask=result.mask,
+            undetermined=result.undetermined,
+            reads=result.policy.reads,
+            returns=result.returns.dropna(subset="return").to_dict("index"),
+            remarks=result.remarks,
+        )
     else:
         print(f"{result}\n\nKept: {', '.join(result.mask) or 'nothing'}")

@@ -1,7 +1,7 @@
-"""A trained policy in plain NumPy, which is many times faster than torch on one observation at a time."""
+"""A trained perceptron in plain NumPy, which is many times faster than torch on one observation at a time."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -52,14 +52,14 @@ class Actions:
             else ((table - self.centre) / self.scale).astype(np.float32)
         )
 
-    def terms(self, actions: np.ndarray) -> np.ndarray:
-        """Columns to regress on: an indicator of each choice, or the reals."""
+    def targets(self, actions: np.ndarray) -> np.ndarray:
+        """What a network should put out, as float32: an indicator of each choice, or the reals in their own units."""
         encoded = self.encode(actions)
         if not self.counts:
-            return encoded.astype(float)
+            return encoded
         return np.column_stack(
             [column[:, None] == range(count) for column, count in zip(encoded.T, self.counts, strict=True)]
-        ).astype(float)
+        ).astype(np.float32)
 
     def decode(self, outputs: np.ndarray) -> Any:
         """The likeliest action."""
@@ -75,24 +75,42 @@ class Actions:
         """What two policies are compared by: the probability of each choice, or the mean in its own units."""
         if not self.counts:
             return outputs
-        odds = [np.exp(part - part.max()) for part in np.split(outputs, np.cumsum(self.counts)[:-1])]
-        return np.concatenate([part / part.sum() for part in odds])
+        parts = np.split(outputs, np.cumsum(self.counts)[:-1], axis=-1)
+        odds = [np.exp(part - part.max(axis=-1, keepdims=True)) for part in parts]
+        return np.concatenate([part / part.sum(axis=-1, keepdims=True) for part in odds], axis=-1)
+
+
+class Actor(Protocol):
+    """A trained policy on the demonstrations' features."""
+
+    @property
+    def actions(self) -> Actions: ...
+
+    def outputs(self, features: np.ndarray) -> np.ndarray: ...
+
+    def __call__(self, features: Any) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Actor:
+class Perceptron:
     """The mean of some stacked perceptrons over the features at the places ``kept``. It never reads the others."""
 
     actions: Actions
     kept: np.ndarray
     weights: tuple[np.ndarray, ...]
     biases: tuple[np.ndarray, ...]
+    activation: Literal["relu", "silu"] = "relu"
+
+    def each(self, table: np.ndarray) -> np.ndarray:
+        """Every member's outputs for every row: ``[member, row, output]``."""
+        hidden = table[:, self.kept]
+        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
+            hidden = hidden @ weight + bias
+            hidden = np.maximum(hidden, 0) if self.activation == "relu" else hidden * (0.5 + 0.5 * np.tanh(hidden / 2))
+        return hidden @ self.weights[-1] + self.biases[-1]
 
     def outputs(self, features: np.ndarray) -> np.ndarray:
-        hidden = features[None, self.kept]
-        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
-            hidden = np.maximum(hidden @ weight + bias, 0)
-        return (hidden @ self.weights[-1] + self.biases[-1]).sum(axis=(0, 1)) / len(self.biases[-1])
+        return self.each(features[None]).sum(axis=(0, 1)) / len(self.biases[-1])
 
     def __call__(self, features: Any) -> Any:
         return self.actions.decode(self.outputs(np.asarray(features, float)))

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from causal_rl.bridges.features import environment_features, member_of
 from causal_rl.errors import ModelError, listing
 from causal_rl.imitation.actors import Actor
+from causal_rl.imitation.columns import Origin
 from causal_rl.imitation.demonstrations import Demonstrations, observation_features
+from causal_rl.imitation.regions import frame_bytes, frame_shape
 from causal_rl.scm.mechanisms import Mechanism
 from causal_rl.scm.policies import Composite, Known, Policy
 
@@ -20,6 +24,7 @@ class View:
     """Turns an observation into the demonstrations' features.
 
     ``layout`` is its space's nesting and sizes, as JSON, and ``names`` are the environment's own, if it has any.
+    A frame stays whole, and has no ``order``.
     """
 
     layout: Any
@@ -27,9 +32,13 @@ class View:
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, space: spaces.Space, names: Any, demonstrations: Demonstrations) -> "View":
+    def of(cls, env: gymnasium.Env, demonstrations: Demonstrations) -> "View":
         """Features are matched by name where both sides have names, and otherwise by place."""
-        names, flatten = observation_features(space, names)
+        space = env.observation_space
+        if demonstrations.regions is not None:
+            demonstrations.check_places(space)
+            return cls(_layout(space), (), ())
+        names, flatten = environment_features(env)
         count, shown = len(flatten(_space(_layout(space)).sample())), demonstrations.features
         source = f" in {demonstrations.source}" if demonstrations.source else ""
         if names and demonstrations.named and set(names) != set(shown):
@@ -52,6 +61,8 @@ class View:
         return observation_features(_space(self.layout))[1], np.array(self.order)
 
     def __call__(self, observation: Any) -> np.ndarray:
+        if not self.order:
+            return self._frame(observation)
         flatten, order = self._flatten
         try:
             features = flatten(observation)
@@ -60,6 +71,16 @@ class View:
         if len(features) != len(order):
             raise ModelError(f"The observation has {len(features)} features, and the policy reads {len(order)}.")
         return features[order]
+
+    def observation(self, features: np.ndarray, space: spaces.Space) -> Any:
+        """The member of the environment's ``space`` that has these features."""
+        if not self.order:
+            return features.reshape(self.layout["shape"]).astype(space.dtype)
+        return member_of(space, features[np.argsort(self.order)])
+
+    def _frame(self, observation: Any) -> np.ndarray:
+        shape, origin = tuple(self.layout["shape"]), Origin(subject="the observation")
+        return frame_bytes(observation, shape, origin, None).reshape(frame_shape(shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self.layout, self.order, self.names)
@@ -83,13 +104,14 @@ def _space(layout: Any) -> spaces.Space:
 
 @dataclass(frozen=True, eq=False)
 class MaskedPolicy(Composite):
-    """Call it with an observation to get an action. It reads only the features of its mask.
+    """Call it with an observation to get an action. It reads only the features, or groups, in ``reads``.
 
     Where the features are a model's variables, it also goes wherever that model's policies do.
     """
 
     view: View
     actor: Actor
+    reads: tuple[str, ...]
 
     def __call__(self, observation: Any) -> Any:
         return self.actor(self.view(observation))
@@ -108,4 +130,4 @@ class MaskedPolicy(Composite):
         return convert(Mechanism(act, parents, batched=True))
 
     def __repr__(self) -> str:
-        return f"MaskedPolicy(on {len(self.actor.kept)} of {len(self.view.order)} features)"
+        return f"MaskedPolicy(on {listing(self.reads) or 'nothing'})"

@@ -1,139 +1,197 @@
-"""A posterior over masks, as a Pyro model and a population of draws from it.
+"""The Bayesian model of a mask, in Pyro. Every latent site is discrete, so enumeration gives the exact posterior.
 
-The expert's ``causes`` must explain most of the demonstrations, and its answers. Returns test a clone and not the
-expert, so they speak of another mask, ``best``, under which the network makes the best stand-in. That is mostly the
-same as the causes, but a poor clone may gain from a confounder or stumble over a cause. An episode should earn less the
-further its actions depart from the stand-in's, so each is evidence about every mask, whichever one it ran under.
+An explanation names the causes that are *evident* in the demonstrations, and the *unstable* features, which behave
+otherwise once the expert has gone and are therefore not causes. The mask holds the evident causes and perhaps subtle
+ones. The manual's page on the model gives each constant's meaning.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial, reduce
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from scipy.special import softmax
+from pyro.infer import TraceEnum_ELBO, config_enumerate
+from scipy.special import gammaln
+from torch import Tensor
 
-SHORTFALL_COST = 20.0
-MISHAP = 0.25
-"""The chance that an episode goes worse than its departures say."""
+UNSTABLE = 0.04
+"""The prior odds that a feature is unstable, together with any copies of it. They are three times this for
+a second and five times for a third, as in Pólya's urn."""
 
-CURVES = torch.quasirandom.SobolEngine(4, scramble=True, seed=0).draw(64)
-"""Evenly spread draws of the curve from departures to returns, over which the likelihood is averaged."""
+SCATTER = 1.3
+"""The sd, in standard errors, of the difference in score between two clones that both read every cause."""
 
-FEWEST_DRAWS, MOST_DRAWS, WORK = 24, 256, 2**14
-SWEEPS = 2
+USUAL_NEED = 7.0
+"""The median of what a clone loses with an evident cause, in standard errors. It is log-normal."""
 
-OfMasks = Callable[[np.ndarray], np.ndarray]
+SHIFTS = ((0.975, 0.02, 0.005), (0.35, 0.2, 0.45), (1 / 3, 1 / 3, 1 / 3))
+"""The chances of no shift, a slight one and a clear one: in a stable feature, an unstable one, and any feature if
+the two kinds of episode cannot be compared."""
+
+COMPARABLE = 0.98
+"""The chance that demonstrations and trials can be compared. Rows out of order, for one, make everything shift."""
+
+HARM = (0.015, 0.3, 0.8)
+"""The chance that a clone is harmed: if it reads just the causes, more than those, or too few or an unstable one."""
+
+SLACK = 0.05
+"""The mean regret of a clone that is not harmed. A harmed one's is uniform on 0 to 1."""
+
+REGRETS, TOPS = np.linspace(0, 1, 21), np.linspace(-1, 1, 41)
+SENSITIVITIES = np.append(0, np.geomspace(0.01, 0.95, 8))
+NOISES = np.array([1e-4, 0.01, 0.03, 0.06, 0.12, 0.2, 0.3333])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class Explanations:
+    """A row for each explanation that is worth summing over, and in the tables a column for each feature.
+
+    ``shortfall`` is by how many standard errors the clone of the evident causes fits the demonstrations worse than the
+    best clone of stable features. ``need`` is what it loses without each of them. ``chances`` has each
+    feature's of being a cause, given the explanation. The unstable features have so many independent ``sources``.
+    ``fit`` is the place of that clone among the `Fits`.
+    """
+
+    evident: np.ndarray
+    unstable: np.ndarray
+    sources: np.ndarray
+    shortfall: np.ndarray
+    need: np.ndarray
+    chances: np.ndarray
+    fit: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Explanations":
+        return Explanations(*(getattr(self, item.name)[rows] for item in fields(self)))
+
+
+class Returns(NamedTuple):
+    """For each policy: its mask, its mean return on a scale where -1 is failure, and that mean's standard error.
+
+    It ``knows`` the features that its own determine. The error is infinite until it has been compared with another.
+    ``handicapped`` marks one that had less data than the others.
+    """
+
+    masks: np.ndarray
+    knows: np.ndarray
+    means: np.ndarray
+    errors: np.ndarray
+    handicapped: np.ndarray
+
+
+@dataclass(frozen=True)
 class Evidence:
-    prior: np.ndarray
-    """``[group, is a cause, is in the best mask]``: the chance of each of the four cases."""
-    shortfall: OfMasks
-    """The share of what can be explained of the demonstrations that each mask leaves out."""
-    answers: OfMasks
-    """The log likelihood of the expert's answers."""
-    departures: OfMasks
-    """``[mask, episode]``: how often the network would not have acted as the episode did."""
-    returns: np.ndarray
+    """What is known so far. A part that is None has not been observed.
+
+    ``shifts`` has 0, 1 or 2 for each feature, or -1 if it was not tested. ``probes`` counts, for each feature, the
+    times that the odd one out of three answers was the one with that feature changed, one of the other two, or none.
+    ``answers`` has each explanation's shortfall on the expert's answers in the trials.
+    """
+
+    explanations: Explanations
+    shifts: np.ndarray | None = None
+    returns: Returns | None = None
+    probes: np.ndarray | None = None
+    answers: np.ndarray | None = None
+
+
+@config_enumerate
+def model(evidence: Evidence) -> None:
+    """The joint distribution. Scores that an explanation says nothing of have flat densities, which are left out."""
+    table = evidence.explanations
+    prior = table.sources * np.log(2 * UNSTABLE) + gammaln(table.sources + 0.5) - table.evident.sum(axis=1) * np.log(2)
+    chosen = pyro.sample("explanation", dist.Categorical(logits=_real(prior)))
+
+    def of_chosen(values: np.ndarray) -> Tensor:
+        return _real(values)[chosen.squeeze(-1) if values.ndim > 1 else chosen]
+
+    pyro.sample("shortfall", dist.HalfNormal(_real(SCATTER)), obs=of_chosen(table.shortfall))
+    pyro.factor("need", of_chosen((_need_log_ratio(table.need) * table.evident).sum(axis=1)))
+    if evidence.answers is not None:
+        pyro.sample("answers", dist.StudentT(3, _real(0), _real(SCATTER)), obs=of_chosen(evidence.answers))
+    if evidence.shifts is not None:
+        comparable = pyro.sample("comparable", dist.Bernoulli(_real(COMPARABLE)))
+    if evidence.probes is not None:
+        noisy = pyro.sample("noisy_expert", dist.Bernoulli(_real(0.5)))
+
+    with _plate("features", table.evident.shape[1]):
+        evident = of_chosen(table.evident)
+        mask = pyro.sample("mask", dist.Bernoulli(of_chosen(table.chances)))
+        if evidence.shifts is not None:
+            kind = torch.where(comparable.bool(), of_chosen(table.unstable).long(), 2)
+            shift = dist.Categorical(_real(SHIFTS)[kind]).mask(torch.tensor(evidence.shifts >= 0))
+            pyro.sample("shifts", shift, obs=torch.tensor(evidence.shifts.clip(0)))
+        if evidence.probes is not None:
+            kinds = _real([SENSITIVITIES == 0, SENSITIVITIES > 0, SENSITIVITIES**2])  # No cause, subtle, evident.
+            level = pyro.sample("sensitivity", dist.Categorical(kinds[(mask * (1 + evident)).long()]))
+            moved = _real(SENSITIVITIES)[level]
+            noises = dist.Categorical(_real([NOISES[0] == NOISES, NOISES[0] < NOISES])[noisy.long()])
+            noise = _real(NOISES)[pyro.sample("noise", noises)]  # Each feature is probed in rows of its own.
+            outcomes = [moved + (1 - moved) * noise, (1 - moved) * 2 * noise, (1 - moved) * (1 - 3 * noise)]
+            pyro.factor("probes", (_real(evidence.probes) * torch.stack(outcomes, -1).log()).sum(-1))
+
+    if (returns := evidence.returns) is not None:
+        top = _real(TOPS)[pyro.sample("top", dist.Categorical(_real(np.ones(len(TOPS)))))]
+        with _plate("policies", len(returns.means)):
+            harm, slack = of_chosen(harm_chances(table, returns))[..., None], _real(-REGRETS / SLACK).softmax(0)
+            regret = _real(REGRETS)[pyro.sample("regret", dist.Categorical((1 - harm) * slack + harm / len(REGRETS)))]
+            errors, tried = _real(np.hypot(returns.errors.clip(0, 1), REGRETS[1])), np.isfinite(returns.errors)
+            mean = dist.StudentT(5, top - regret, errors).mask(torch.tensor(tried))
+            pyro.sample("returns", mean, obs=_real(returns.means))
+
+
+def harm_chances(table: Explanations, returns: Returns) -> np.ndarray:
+    """``[explanation, policy]``. A subtle cause that a policy lacks harms it as often as a spare feature does."""
+    reads, unknown = returns.masks.astype(float).T, 1.0 - returns.knows.T
+    broken = (table.evident @ unknown + table.unstable @ reads) > 0
+    spare = (~table.evident @ reads > 0) | returns.handicapped
+    intact = 1 - np.array(HARM)[np.where(broken, 2, spare)]
+    return 1 - intact * np.exp(np.log1p(-HARM[1] * table.chances * ~table.evident) @ unknown)
+
+
+def _need_log_ratio(need: np.ndarray) -> np.ndarray:
+    """An evident cause's need is log-normal. In any other clone, half of the features are needed, and half are not."""
+    needed = dist.LogNormal(_real(np.log(USUAL_NEED)), 0.8).log_prob(_real(need.clip(0.3)))
+    idle = dist.Normal(_real(0), SCATTER).log_prob(_real(need.clip(0.3)))
+    return (needed - torch.logaddexp(needed, idle)).numpy() + np.log(2)
+
+
+def _plate(name: str, size: int) -> AbstractContextManager[object]:
+    """Pyro cannot give the marginals within a plate of one, which needs no plate."""
+    return pyro.plate(name, size) if size > 1 else nullcontext()
+
+
+def _real(values: object) -> Tensor:
+    return torch.tensor(np.asarray(values, float))
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Each explanation's probability, each feature's of being a cause, and each tried policy's expected regret."""
+
+    evidence: Evidence
     weights: np.ndarray
-    """An episode counts for less than 1 if others ran under the same mask."""
+    inclusion: np.ndarray
+    regrets: np.ndarray
+
+    def draws(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        """Whole masks: an explanation, and then each feature given that."""
+        times, drawn = generator.multinomial(count, self.weights), []
+        for row in np.flatnonzero(times):
+            given = Evidence(self.evidence.explanations[np.array([row])], probes=self.evidence.probes)
+            drawn.append(generator.random((times[row], len(self.inclusion))) < infer(given).inclusion)
+        return np.concatenate(drawn)
 
 
-def expert_model(evidence: Evidence, causes: np.ndarray) -> None:
-    """What the expert's own actions say of each of some ``causes``."""
-    with pyro.plate("masks", len(causes), dim=-3):
-        pyro.factor("demonstrations", torch.tensor(-SHORTFALL_COST * evidence.shortfall(causes) ** 2).view(-1, 1, 1))
-        pyro.factor("answers", torch.tensor(evidence.answers(causes)).view(-1, 1, 1))
-
-
-def return_model(evidence: Evidence, best: np.ndarray) -> None:
-    """What the returns, scaled to 0..1, say of each of some ``best`` masks. They fall from a ceiling to a floor."""
-    returns = torch.tensor((evidence.returns - evidence.returns.min()) / np.ptp(evidence.returns)).float()
-    departures = torch.tensor(evidence.departures(best)).float()[:, None]
-    curve = pyro.sample("curve", dist.Uniform(torch.zeros(4), 1, validate_args=False).to_event(1)).unbind(dim=-1)
-    ceiling, floor = 1.1 - 0.7 * curve[0] ** 2, 0.4 * curve[1] ** 2 - 0.05
-    tolerance, noise = 0.02 * 25 ** curve[2], 0.08 * 4 ** curve[3]
-    worth = 1 / (1 + ((departures - departures.amin(dim=-1, keepdim=True)) / tolerance).square())
-    gap = (ceiling - floor) * worth
-
-    def density(centre: torch.Tensor, spread: torch.Tensor) -> torch.Tensor:
-        return (-0.5 * ((returns - centre) / spread).square()).clamp_min(-20).exp() / spread
-
-    usual, mishap = density(floor + gap, noise * (0.6 + 0.6 * worth)), density(floor + gap / 3, noise + 0.15)
-    with pyro.poutine.scale(scale=torch.tensor(evidence.weights).float()):
-        pyro.factor("returns", ((1 - MISHAP) * usual + MISHAP * mishap + 0.05).log())
-
-
-def log_likelihood(model: Callable[[Evidence, np.ndarray], None], evidence: Evidence, masks: np.ndarray) -> np.ndarray:
-    """Of each mask, up to a constant. A model's dimensions are mask, curve and episode."""
-    if model is return_model and len(set(evidence.returns)) < 2:  # Equal returns are no evidence.
-        return np.zeros(len(masks))
-    trace = pyro.poutine.trace(pyro.condition(model, {"curve": CURVES[:, None]})).get_trace(evidence, masks)
-    sites: Any = (trace.nodes[name] for name in trace.observation_nodes)
-    terms = [(site["scale"] * site["fn"].log_prob(site["value"])).sum(dim=-1) for site in sites]
-    return reduce(torch.add, terms).logsumexp(dim=-1).numpy()
-
-
-class Population:
-    """Sequential Monte Carlo: new evidence reweights the draws, and Gibbs sweeps renew them."""
-
-    def __init__(self, prior: np.ndarray, generator: np.random.Generator) -> None:
-        self.generator, count = generator, np.clip(WORK // len(prior) ** 2, FEWEST_DRAWS, MOST_DRAWS)
-        self.causes, self.best = self._drawn(np.broadcast_to(prior, (count, *prior.shape)))
-        self._logs = self._log_prior(prior)
-
-    def update(self, evidence: Evidence) -> np.ndarray:
-        """Condition on all the evidence so far. Returns each group's probability of being a cause."""
-        of_causes, of_best = (_once(partial(log_likelihood, model, evidence)) for model in (expert_model, return_model))
-
-        def logs() -> np.ndarray:
-            return self._log_prior(evidence.prior) + of_causes(self.causes) + of_best(self.best)
-
-        count, groups = self.causes.shape
-        bounds = np.cumsum(softmax(logs() - self._logs))[:-1]
-        survivors = np.searchsorted(bounds, (np.arange(count) + self.generator.random()) / count)
-        self.causes, self.best = self.causes[survivors], self.best[survivors]
-        inclusion = np.zeros(groups)
-        for _, group in np.ndindex(SWEEPS, groups):
-            cases = (
-                of_causes(_both_ways(self.causes, group))[:, :, None] + of_best(_both_ways(self.best, group))[:, None]
-            )
-            chances = softmax(cases + np.log(evidence.prior[group]), axis=(1, 2))
-            self.causes[:, group], self.best[:, group] = self._drawn(chances)
-            inclusion[group] += chances[:, 1].sum() / count / SWEEPS
-        self._logs = logs()
-        return inclusion.clip(0, 1)
-
-    def _drawn(self, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bounds = chances.reshape(*chances.shape[:-2], 4).cumsum(axis=-1)[..., :-1]
-        cases = (self.generator.random((*bounds.shape[:-1], 1)) > bounds).sum(axis=-1)
-        return cases >= 2, cases % 2 == 1
-
-    def _log_prior(self, prior: np.ndarray) -> np.ndarray:
-        return np.log(prior[np.arange(len(prior)), self.causes.astype(int), self.best.astype(int)]).sum(axis=1)
-
-
-def _both_ways(masks: np.ndarray, group: int) -> np.ndarray:
-    pairs = np.repeat(masks[:, None], 2, axis=1)
-    pairs[:, :, group] = False, True
-    return pairs
-
-
-def _once(function: OfMasks) -> OfMasks:
-    """The same function, called only for masks that it has not seen."""
-    known: dict[bytes, float] = {}
-
-    def remembered(masks: np.ndarray) -> np.ndarray:
-        groups = masks.shape[-1]
-        keys = np.ascontiguousarray(masks).view(f"V{groups}").ravel().tolist()
-        if new := [key for key in dict.fromkeys(keys) if key not in known]:
-            known.update(zip(new, function(np.frombuffer(b"".join(new), bool).reshape(-1, groups)), strict=True))
-        return np.reshape([known[key] for key in keys], masks.shape[:-1])
-
-    return remembered
+def infer(evidence: Evidence) -> Posterior:
+    """Sum out every site of the model, by Pyro's variable elimination."""
+    if len(evidence.explanations.fit) == 1:  # Pyro cannot sum over a site with one value, so it gets two equal ones.
+        twice = np.zeros(2, int)
+        doubled = replace(evidence, explanations=evidence.explanations[twice], answers=None)
+        return replace(infer(doubled), evidence=evidence, weights=np.ones(1))
+    marginals = TraceEnum_ELBO(max_plate_nesting=1).compute_marginals(model, lambda _: None, evidence)
+    weights, inclusion = (marginals[site].probs.numpy().ravel() for site in ("explanation", "mask"))
+    regrets = np.empty(0) if evidence.returns is None else marginals["regret"].probs.numpy() @ REGRETS
+    return Posterior(evidence, weights / weights.sum(), inclusion, np.ravel(regrets))

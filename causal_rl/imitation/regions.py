@@ -60,7 +60,7 @@ def frames_of(data: Any, origin: Origin) -> np.ndarray:
     return frames.reshape(len(data), *frame_shape(first.shape))
 
 
-def frame_bytes(frame: Any, shape: tuple[int, ...], origin: Origin, row: int) -> np.ndarray:
+def frame_bytes(frame: Any, shape: tuple[int, ...], origin: Origin, row: int | None) -> np.ndarray:
     """A uint8 copy of one frame, which must have ``shape`` and hold whole numbers from 0 to 255."""
     try:
         array = np.asarray(frame)

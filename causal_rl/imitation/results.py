@@ -2,30 +2,42 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from causal_rl.errors import CausalRLError
-from causal_rl.imitation.actors import Actions, Actor
+from causal_rl.errors import CausalRLError, QueryError, listing
 from causal_rl.imitation.policies import MaskedPolicy, View
+from causal_rl.imitation.stored_actors import restored_actor, stored_actor
 from causal_rl.storage import Format
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+    from torch import nn
 
-FORMAT = Format("discovery", 1)
+FORMAT = Format("discovery", 2)
 ARRAYS = ("history", "masks", "trials", "draws")
 Method = Literal["posterior", "de_haan"]
 
-SURE = 0.9
-TRIAL_COLUMNS = ("return", "steps", "seconds")
+SURE, SHOWN = 0.9, 24
+TRIAL_COLUMNS = ("return", "steps", "seconds", "seed")
+
+
+class Picture(NamedTuple):
+    """A demonstrated frame, and the group that each of its bytes is in."""
+
+    frame: np.ndarray
+    owners: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class MaskDiscovery:
-    """Which features the expert acts on, how sure that is, and a ``policy`` that reads only those."""
+    """Which features the expert acts on, how sure that is, and the best ``policy`` that was found.
+
+    ``policy.reads`` is the mask, unless a policy on other features, such as the plain clone, did better. ``queries``
+    counts the calls of the expert, and ``remarks`` say why the evidence could not decide more, where that is known.
+    """
 
     policy: MaskedPolicy
     features: tuple[str, ...]
@@ -34,6 +46,10 @@ class MaskDiscovery:
     _masks: np.ndarray = field(repr=False)
     _trials: np.ndarray = field(repr=False)
     _draws: np.ndarray = field(repr=False)
+    _returns: np.ndarray | None = field(repr=False)
+    _picture: Picture | None = field(repr=False)
+    queries: int | None
+    remarks: tuple[str, ...]
 
     @property
     def inclusion(self) -> "pd.Series":
@@ -59,12 +75,22 @@ class MaskDiscovery:
 
     @property
     def trials(self) -> "pd.DataFrame":
-        """Each episode's mask, its return, the steps that it cost, and the seconds since the call began."""
+        """Each episode's mask, its return, the steps that it cost, the seconds since the call began, and its seed."""
         import pandas as pd
 
-        frame = pd.DataFrame(self._trials, columns=list(TRIAL_COLUMNS)).astype({"steps": int})
+        frame = pd.DataFrame(self._trials, columns=list(TRIAL_COLUMNS[: self._trials.shape[1]]))
+        frame = frame.astype(dict.fromkeys({"steps", "seed"} & set(frame), int))
         frame.insert(0, "mask", [tuple(self._where(mask)) for mask in self._masks])
         return frame
+
+    @property
+    def returns(self) -> "pd.DataFrame":
+        """The mean return of the policy, of a plain clone and of their difference, on the seeds that both ran."""
+        import pandas as pd
+
+        table = [[np.nan, np.nan, 0]] * 3 if self._returns is None else self._returns
+        rows, columns = ["policy", "plain clone", "difference"], ["return", "standard error", "episodes"]
+        return pd.DataFrame(table, rows, columns).astype({"episodes": int})
 
     @property
     def posterior(self) -> "pd.Series":
@@ -81,31 +107,59 @@ class MaskDiscovery:
         frame["verdict"] = np.where(frame["feature"].isin(self.undetermined), "undetermined", decided)
         return frame.sort_values("inclusion", ascending=False, kind="stable", ignore_index=True)
 
-    def plot(self) -> "Figure":
-        """The inclusion probabilities as the evidence arrived."""
-        from causal_rl.plots import plot_inclusion
+    def plot(self, frame: np.ndarray | None = None) -> "Figure":
+        """The inclusion probabilities as the evidence arrived. For images, they are laid over a frame.
 
-        return plot_inclusion(dict(zip(self.features, self._history.T, strict=True)), SURE)
+        Parameters
+        ----------
+        frame
+            An observation to show in place of the demonstrated one that the result keeps.
+        """
+        from causal_rl.plots import plot_inclusion, plot_regions
+
+        if self._picture is None:
+            if frame is not None:
+                raise QueryError("These demonstrations were vectors, so there is nothing to lay over a frame.")
+            return plot_inclusion(dict(zip(self.features, self._history.T, strict=True)), SURE)
+        shown = self._picture.frame if frame is None else self.policy.view(frame)
+        return plot_regions(shown, self._history[-1][self._picture.owners], SURE)
 
     def save(self, folder: str | Path) -> None:
-        """Write ``discovery.json`` and the safetensors file that it names."""
-        actor = self.policy.actor
-        arrays = {name: getattr(self, f"_{name}") for name in ARRAYS} | {"kept": actor.kept}
-        for layer, pair in enumerate(zip(actor.weights, actor.biases, strict=True)):
-            arrays[f"weight{layer}"], arrays[f"bias{layer}"] = pair
-        about = {"method": self.method, "features": self.features, "layers": len(actor.weights)}
-        FORMAT.save(folder, about | {"actions": asdict(actor.actions), "view": asdict(self.policy.view)}, arrays)
+        """Write ``discovery.json`` and the safetensors file that it names. A user's network leaves only weights."""
+        about, arrays = stored_actor(self.policy.actor)
+        arrays |= {name: getattr(self, f"_{name}") for name in ARRAYS}
+        arrays |= {} if self._returns is None else {"returns": self._returns}
+        arrays |= self._picture._asdict() if self._picture else {}
+        about |= {name: getattr(self, name) for name in ("method", "features", "queries", "remarks")}
+        FORMAT.save(folder, about | {"view": asdict(self.policy.view), "reads": self.policy.reads}, arrays)
 
     @classmethod
-    def load(cls, folder: str | Path) -> "MaskDiscovery":
+    def load(cls, folder: str | Path, network: "nn.Module | None" = None) -> "MaskDiscovery":
+        """Open what `save` wrote.
+
+        Parameters
+        ----------
+        folder
+            Where it was saved.
+        network
+            If the discovery was given a torch module, one of the same shape. A copy gets the saved weights.
+        """
         with FORMAT.reading(folder) as (about, arrays):
-            weights, biases = (
-                tuple(arrays[f"{part}{layer}"] for layer in range(about["layers"])) for part in ("weight", "bias")
-            )
-            actions = Actions(**{name: tuple(part) for name, part in about["actions"].items()})
+            features = tuple(about["features"])
+            if about["version"] == 1:
+                reads = [name for name, chance in zip(features, arrays["history"][-1], strict=True) if chance > 0.5]
+                about |= {"actor": "relu", "reads": reads, "queries": None, "remarks": []}
             view = View(about["view"]["layout"], tuple(about["view"]["order"]), tuple(about["view"]["names"]))
-            policy = MaskedPolicy(view, Actor(actions, arrays["kept"], weights, biases))
-            return cls(policy, tuple(about["features"]), about["method"], *(arrays[name] for name in ARRAYS))
+            return cls(
+                MaskedPolicy(view, restored_actor(about, arrays, network), tuple(about["reads"])),
+                features,
+                about["method"],
+                **{f"_{name}": arrays[name] for name in ARRAYS},
+                _returns=arrays.get("returns"),
+                _picture=Picture(arrays["frame"], arrays["owners"]) if "frame" in arrays else None,
+                queries=about["queries"],
+                remarks=tuple(about["remarks"]),
+            )
 
     def _where(self, flags: np.ndarray) -> list[str]:
         return [name for name, flag in zip(self.features, flags, strict=True) if flag]
@@ -113,12 +167,23 @@ class MaskDiscovery:
     def __repr__(self) -> str:
         frame = self.to_frame()
         shown = frame[frame["verdict"] != "not a cause"] if len(frame) > 12 else frame
-        rest = f"\n{len(frame) - len(shown)} more are not causes." * (len(shown) < len(frame))
+        lines = [f"After {len(self._trials)} episodes" + (f" and {self.queries} queries:" if self.queries else ":")]
+        lines.append(shown.head(SHOWN).to_string(index=False, float_format="{:.2f}".format))
+        for verdict, count in frame["verdict"][min(len(shown), SHOWN) :].value_counts(sort=False).items():
+            lines.append(f"{count} more: {verdict}.")
+        lines += self.remarks
         if len(returns := self._trials[:, 0]) > 1 and not np.ptp(returns):
-            rest += f"\nEvery episode returned {returns[0]:g}, so the returns are no evidence. Try another `start`."
-        return (
-            f"After {len(self._trials)} episodes:\n{shown.to_string(index=False, float_format='{:.2f}'.format)}{rest}"
-        )
+            lines.append(f"Every episode returned {returns[0]:g}, so the returns do not tell the masks apart.")
+        if len(self.policy.reads) == len(self.features):
+            lines.append("The policy reads every feature.")
+        elif extra := [name for name in self.policy.reads if name not in self.mask]:
+            lines.append(f"The policy also reads {listing(extra, 6)}.")
+        if missing := [name for name in self.mask if name not in self.policy.reads]:
+            lines.append(f"The policy does without {listing(missing, 6)}.")
+        if self._returns is not None and (count := int(self._returns[0, 2])):
+            ours, plain = self._returns[:2, 0]
+            lines.append(f"It earned {ours:.4g} and a plain clone {plain:.4g}, over {count} paired episodes.")
+        return "\n".join(lines)
 
 
 class DiscoveryInterrupted(CausalRLError):
@@ -131,6 +196,6 @@ class DiscoveryInterrupted(CausalRLError):
     def __str__(self) -> str:
         error, done = self.args[0], len(self.partial.history) - 1
         return (
-            f"Episode {done + 1} stopped with {type(error).__name__} ({error}). "
-            f"The result of the {done} before it is this error's `.partial`."
+            f"The discovery stopped with {type(error).__name__} ({error}). "
+            f"The result of the {done} finished episodes is this error's `.partial`."
         )

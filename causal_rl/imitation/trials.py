@@ -1,4 +1,4 @@
-"""Runs a masked policy for one episode in the user's environment, from one of several kinds of start."""
+"""Runs a policy for one episode in the user's environment, from one of several kinds of start, and asks the expert."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -23,9 +23,10 @@ TARGETING_TRIES = 5
 
 
 class Trial(NamedTuple):
-    """An episode from its switch on. ``total`` is the undiscounted return."""
+    """An episode from its switch on. ``total`` is the undiscounted return, and ``seed`` that of its reset."""
 
     total: float
+    seed: int
     observations: Sequence[Any]
     features: np.ndarray
     actions: np.ndarray
@@ -38,17 +39,16 @@ class Targeting(NamedTuple):
     arrived: Callable[[Any], bool]
 
 
-class Arena:
-    """The user's environment and expert. ``steps`` counts all that were taken."""
+class RolloutRunner:
+    """The user's environment and expert. ``steps`` and ``queries`` count all that they were asked for."""
 
-    def __init__(
-        self, env: gymnasium.Env, view: View, generator: np.random.Generator, expert: Callable[[Any], Any] | None
-    ) -> None:
-        self.env, self.view, self.generator, self.expert = env, view, generator, expert
+    def __init__(self, env: gymnasium.Env, view: View, seed: int, expert: Callable[[Any], Any] | None) -> None:
+        self.env, self.view, self.expert = env, view, expert
+        self._seed, self.generator = seed, np.random.default_rng(seed)
         stated: list[Any] = [getattr(env.unwrapped, "time_limit", None), env.spec and env.spec.max_episode_steps]
         self.horizon = min(filter(None, [own_time_limit(env), *stated]), default=LONGEST_EPISODE)
-        self.steps = 0
-        self.options: Callable[[], dict[str, Any] | None] = lambda: None
+        self.steps = self.queries = 0
+        self.options: Callable[[np.random.Generator], dict[str, Any] | None] = lambda _: None
         self.targeting: Targeting | None = None
 
     def start_from(self, start: Any, demonstrations: Demonstrations) -> None:
@@ -62,8 +62,8 @@ class Arena:
                 raise QueryError(
                     f"`start` sets the action {listing(forced)}, which is for the masks to choose. Set state."
                 )
-            self.options = lambda: {"do": changes}
-            self.env.reset(seed=0, options=self.options())  # A mistake in it is refused before the training.
+            self.options = lambda _: {"do": changes}
+            self.env.reset(seed=0, options={"do": changes})  # A mistake in it is refused before the training.
             return
         if unseen := [name for name in model.state if name not in demonstrations.features]:
             raise QueryError(
@@ -73,19 +73,28 @@ class Arena:
         table = demonstrations.observations[firsts].take(
             [demonstrations.features.index(name) for name in model.state], 1
         )
-        self.options = lambda: {"do": dict(zip(model.state, self.generator.choice(table).tolist(), strict=True))}
+        self.options = lambda generator: {"do": dict(zip(model.state, generator.choice(table).tolist(), strict=True))}
 
-    def ask(self, trial: Trial, rows: np.ndarray) -> np.ndarray:
-        """The expert's actions at these steps, checked as demonstrated ones are."""
+    def observation(self, features: np.ndarray) -> Any:
+        """The observation, as the environment would give it, that has these features."""
+        return self.view.observation(features, self.env.observation_space)
+
+    def ask(self, observation: Any) -> np.ndarray:
+        """The expert's action, checked as a demonstrated one is."""
         assert self.expert
-        answers = [self.expert(trial.observations[row]) for row in rows]
-        origin = Origin(subject="the expert's answers")
-        return Demonstrations(trial.features[rows], answers, origin=origin).check_actions(self.env.action_space)
+        self.queries += 1
+        answer = Demonstrations([[0.0]], [self.expert(observation)], origin=Origin(subject="the expert's answers"))
+        return answer.check_actions(self.env.action_space)[0]
 
-    def reset(self) -> Any:
-        return self.env.reset(seed=int(self.generator.integers(2**31)), options=self.options())[0]
+    def paired(self, place: int) -> np.random.Generator:
+        """What starts the episode that has this ``place`` among a policy's own, whichever policy that is."""
+        return np.random.default_rng([self._seed, 5, place])
 
-    def run(self, actor: Actor) -> Trial:
+    def reset(self, generator: np.random.Generator) -> Any:
+        self._reset_seed = int(generator.integers(2**31))
+        return self.env.reset(seed=self._reset_seed, options=self.options(generator))[0]
+
+    def run(self, actor: Actor, generator: np.random.Generator) -> Trial:
         """The score starts at the switch, with a fresh horizon. Targeting that ends the episode is tried again."""
         steps: list[tuple[Any, np.ndarray, Any]] = []
 
@@ -97,12 +106,12 @@ class Arena:
         parts = Parts(execute, *self.targeting) if self.targeting else Parts(execute)
         for patience in [self.horizon] * TARGETING_TRIES + [0]:
             schedule = Schedule(patience, self.horizon, fresh_horizon=True)
-            episode = play(self.env, parts, schedule, Episode(self.reset()))
+            episode = play(self.env, parts, schedule, Episode(self.reset(generator)))
             self.steps += episode.steps
             if steps:
                 break
         observations, features, actions = zip(*steps, strict=True)
-        trial = Trial(episode.total, observations, np.array(features), np.array(actions))
+        trial = Trial(episode.total, self._reset_seed, observations, np.array(features), np.array(actions))
         if not (np.isfinite(trial.total) and np.isfinite(trial.features).all()):
             raise ModelError("the environment gave a reward or an observation that is not a finite number")
         return trial

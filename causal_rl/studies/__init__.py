@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 STUDIES = (
     "mountain-car",
+    "mask-suite",
+    "mask-unseen",
     "mask-scaling",
     "options",
     "two-goals",

@@ -1,4 +1,4 @@
-"""Mask discovery as the features grow from 3 to 100, and on other tasks than MountainCar."""
+"""Mask discovery as the features grow from 3 to 300."""
 
 from dataclasses import dataclass
 
@@ -21,15 +21,8 @@ class ScalingConfig(Config):
     """A case is a task and a number of features. ``evaluations`` episodes score the final policy."""
 
     methods: tuple[str, ...] = ("de_haan", "de_haan_standardised", "posterior")
-    seeds: int = 10
-    cases: tuple[tuple[str, int], ...] = (
-        *(("mountain-car", features) for features in (3, 10, 30, 100)),
-        ("cartpole", 30),
-        ("pendulum", 30),
-        ("pendulum-gusts", 30),
-        ("mountain-car-leak", 30),
-        ("thermostat", 30),
-    )
+    seeds: int = 5
+    cases: tuple[tuple[str, int], ...] = (("mountain-car", 3), ("mountain-car", 30), ("mountain-car", 300))
     episodes: int = 100
     evaluations: int = 10
 
@@ -79,5 +72,5 @@ def _calibration(last: pd.DataFrame) -> pd.DataFrame:
     return over_seeds(last.assign(**shares), CASE, list(shares))
 
 
-QUICK = ScalingConfig(seeds=1, cases=(("mountain-car", 10), ("thermostat", 10)), episodes=10)
+QUICK = ScalingConfig(seeds=1, cases=(("mountain-car", 10),), episodes=10)
 STUDY = Study("mask-scaling", ScalingConfig(), QUICK, run, tables, figures)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal, cast
 
@@ -13,7 +13,6 @@ from causal_rl.imitation.actors import Actor
 from causal_rl.imitation.cloning import clone, plain_clone
 from causal_rl.imitation.discovery import discover_mask
 from causal_rl.imitation.results import MaskDiscovery, Method
-from causal_rl.imitation.training import Schedule
 from causal_rl.plots import Figure
 from causal_rl.studies import charts
 from causal_rl.studies.intervals import over_seeds
@@ -29,7 +28,8 @@ class CarConfig(Config):
     """A regime is a task, a number of transitions and whether to standardise. ``evaluations`` episodes score a policy.
 
     The method ``cloning`` shows the confusion. The others discover a mask, from the usual start or over each of the
-    ``maps``, which are a task and a time limit.
+    ``maps``, which are a task and a time limit. Only the baseline on the first map, which is Figure 3, takes all of
+    the ``seeds``.
     """
 
     methods: tuple[str, ...] = (
@@ -40,6 +40,7 @@ class CarConfig(Config):
         "de_haan_map",
         "posterior_map",
     )
+    seeds: int = 100
     regimes: tuple[tuple[str, int, bool], ...] = (
         ("mountain-car", 300, False),
         ("mountain-car", 300, True),
@@ -49,17 +50,19 @@ class CarConfig(Config):
     )
     episodes: int = 10
     evaluations: int = 20
-    maps: tuple[tuple[str, int], ...] = (("mountain-car", 200), ("mountain-car", 100), ("mountain-car-leak", 100))
+    maps: tuple[tuple[str, int], ...] = (("mountain-car", 200), ("mountain-car-leak", 100))
     positions: tuple[float, ...] = (-1.1, -0.8, -0.5, -0.2, 0.1, 0.4)
     velocities: tuple[float, ...] = (-0.05, 0.0, 0.05)
     starts: tuple[Literal["direct", "targeted", "demonstrated"], ...] = ("direct", "targeted", "demonstrated")
+    usual_seeds: int = 20
     baseline_map_seeds: int = 10
-    our_map_seeds: int = 5
+    our_map_seeds: int = 3
 
     def runs(self) -> list[tuple[str, int]]:
-        """A map takes minutes, so it gets fewer seeds."""
-        most = {"de_haan_map": self.baseline_map_seeds, "posterior_map": self.our_map_seeds}
-        return [(name, seed) for name, seed in super().runs() if seed - self.first_seed < most.get(name, self.seeds)]
+        most = {"de_haan_map": self.seeds, "posterior_map": self.our_map_seeds}
+        return [
+            (name, seed) for name, seed in super().runs() if seed - self.first_seed < most.get(name, self.usual_seeds)
+        ]
 
 
 def run(config: CarConfig, method: str, seed: int) -> list[Row]:
@@ -91,10 +94,10 @@ def _confusion(config: CarConfig, name: str, transitions: int, standardise: bool
 def _maps(config: CarConfig, method: Method, seed: int) -> list[Row]:
     """One network serves every start of a task. Each state has a seed of its own, which the ways of starting share."""
     rows, states = [], list(itertools.product(config.positions, config.velocities))
-    for name, maps in itertools.groupby(config.maps, key=lambda pair: pair[0]):
+    few = seed - config.first_seed < config.baseline_map_seeds
+    for name, maps in itertools.groupby(config.maps if few else config.maps[:1], key=lambda pair: pair[0]):
         task = make_task(name, FEATURES, seed)
         network = clone(task.demonstrations, task.env.action_space, seed=seed, method=method)
-        network = replace(network, final=Schedule(0))  # Only the mask is judged.
         discover = partial(discover_mask, task.demonstrations, episodes=config.episodes, method=method, network=network)
         for (_, limit), (draw, (position, velocity)) in itertools.product(maps, enumerate(states, seed * len(states))):
             state = {"position": position, "velocity": velocity}

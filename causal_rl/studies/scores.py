@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 
+from causal_rl.exploration.loop import Episode, Parts, Schedule, play
 from causal_rl.imitation.cloning import clone
 from causal_rl.imitation.discovery import discover_mask
 from causal_rl.imitation.results import Method
@@ -18,15 +19,14 @@ EVALUATION_SEEDS = 2**31
 """Added to a run's seed, so that a policy is scored on other episodes than those it was chosen on."""
 
 
-def mean_return(env: gymnasium.Env, policy: Callable[[np.ndarray], Any], episodes: int, seed: int) -> float:
-    total = 0.0
-    for episode in range(episodes):
-        observation, _ = env.reset(seed=None if episode else EVALUATION_SEEDS + seed)
-        terminated = truncated = False
-        while not (terminated or truncated):
-            observation, reward, terminated, truncated, _ = env.step(policy(observation))
-            total += float(reward)
-    return total / episodes
+def episode_returns(env: gymnasium.Env, policy: Callable[[Any], Any], episodes: int, seed: int) -> list[float]:
+    """Every policy meets the same starts under one ``seed``, so that returns can be compared in pairs."""
+    parts, first = Parts(lambda observation, _: policy(observation)), EVALUATION_SEEDS + seed * 10_000
+    return [play(env, parts, Schedule(), Episode(env.reset(seed=first + place)[0])).total for place in range(episodes)]
+
+
+def mean_return(env: gymnasium.Env, policy: Callable[[Any], Any], episodes: int, seed: int) -> float:
+    return float(np.mean(episode_returns(env, policy, episodes, seed)))
 
 
 def is_right(task: Task, inclusion: pd.Series) -> bool:
@@ -56,7 +56,7 @@ def judge(task: Task, inclusion: pd.Series) -> Row:
 def discovery_curve(task: Task, method: str, episodes: int, evaluations: int, seed: int) -> list[Row]:
     """A row after each episode, with the seconds since training began. The last has the final policy's return.
 
-    ``de_haan_standardised`` is the baseline, given the scaled features that ours has.
+    ``de_haan_standardised`` is the baseline, on standardised features and returns.
     """
     began, search = time.perf_counter(), cast(Method, method.removesuffix("_standardised"))
     network = clone(

@@ -30,7 +30,7 @@ class Task:
     """The expert reads ``causes``. A mask is right if it keeps those in ``needed`` and drops all ``confounders``.
 
     Every name is one of ``demonstrations.groups``. ``twins`` are those whose status no data can decide without an
-    expert to ask: an exact duplicate of a cause, and that cause.
+    expert to ask: features that determine one another, of which some are causes.
     """
 
     env: gymnasium.Env

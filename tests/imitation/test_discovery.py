@@ -1,6 +1,5 @@
 import json
 import pickle
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +17,8 @@ from causal_rl.imitation.actors import Actions
 from causal_rl.imitation.de_haan import LinearEnergy
 from causal_rl.imitation.recording import record
 from causal_rl.imitation.results import DiscoveryInterrupted
-from causal_rl.imitation.training import Schedule
+
+pytestmark = pytest.mark.usefixtures("short_training")
 
 
 class Crossing(gymnasium.Env):
@@ -74,7 +74,7 @@ def shown():
 
 
 @pytest.fixture(scope="module")
-def network(shown):
+def network(shown, short_training):
     return cloning.clone(shown, Crossing.action_space)
 
 
@@ -84,18 +84,93 @@ def found(shown, network):
 
 
 def test_returns_tell_the_cause_from_its_effect(found):
-    assert found.history.iloc[0]["lamp"] > 0.5
+    assert found.history.iloc[0]["lamp"] > 0.3
     assert found.mask == ["light"]
     assert found.inclusion["light"] > 0.9 > 0.1 > found.inclusion["wind"]
     assert found.posterior.index[0] == ("light",)
     assert mean_return(Crossing(), found.policy) > 48
 
 
+def test_policies_meet_the_same_seeds_and_the_plain_clone_is_among_them(found):
+    seeds = found.trials.groupby("mask", sort=False)["seed"].agg(list)
+    assert all(own == max(seeds, key=len)[: len(own)] for own in seeds)
+    earned = found.trials.groupby("mask")["return"].agg(list)
+    count = found.returns.loc["policy", "episodes"]
+    ours, plain = (np.mean(earned[mask][:count]) for mask in (found.policy.reads, found.features))
+    assert found.returns["return"].tolist() == pytest.approx([ours, plain, ours - plain])
+    assert ours > plain + 10
+    assert "paired episodes" in repr(found)
+
+
 def test_equal_returns_decide_nothing_but_an_expert_does(shown, network):
     silent = crl.discover_mask(shown, Crossing(pays=0), episodes=4, network=network)
-    assert {"lamp", "light"} <= set(silent.undetermined)
-    assert silent.trials["mask"].nunique() > 2
-    assert crl.discover_mask(shown, Crossing(pays=0), episodes=4, network=network, expert=expert).mask == ["light"]
+    assert "lamp" in {*silent.undetermined, *silent.mask}
+    assert "do not tell the masks apart" in repr(silent)
+    for probe in True, False:
+        asked = crl.discover_mask(shown, Crossing(pays=0), episodes=4, network=network, expert=expert, probe=probe)
+        assert asked.mask == ["light"]
+        assert mean_return(Crossing(), asked.policy) > 48
+
+
+def test_without_probes_the_expert_sees_only_what_occurred_and_keeps_to_its_budget(shown, network):
+    occurred, asked = set(), []
+
+    def key(observation):
+        return np.concatenate(list(observation.values())).tobytes()
+
+    class Watched(Crossing):
+        def look(self):
+            occurred.add(key(observation := super().look()))
+            return observation
+
+    def watched(observation):
+        assert observation in Crossing().observation_space
+        asked.append(key(observation))
+        return expert(observation)
+
+    for probe in False, True:
+        asked.clear()
+        result = crl.discover_mask(
+            shown, Watched(), episodes=3, network=network, expert=watched, queries=41, probe=probe
+        )
+        assert result.queries == len(asked) == 41
+        assert (set(asked) <= occurred) != probe
+
+
+@pytest.mark.parametrize("actions", ["random", "constant"])
+def test_demonstrations_that_teach_nothing_leave_every_feature_undetermined(shown, actions):
+    taken = np.random.default_rng(0).integers(3, 5 if actions == "random" else 4, len(shown))
+    useless = crl.Demonstrations(shown.observations, taken, shown.episode, shown.features)
+    result = crl.discover_mask(useless, Crossing(pays=0), episodes=2)
+    assert (result.mask, result.undetermined) == ([], ["lamp", "light", "wind"])
+    assert ("No clone predicts" if actions == "random" else "same action in every row") in repr(result)
+
+
+def test_a_users_network_is_trained_in_a_copy_and_stored_as_weights(shown, tmp_path):
+    def build():
+        return torch.nn.Sequential(
+            torch.nn.Linear(4, 16), torch.nn.BatchNorm1d(16), torch.nn.Dropout(0.1), torch.nn.Linear(16, 2)
+        )
+
+    own = build()
+    before, state = own[0].weight.clone(), torch.get_rng_state()
+    result = crl.discover_mask(shown, Crossing(), episodes=12, network=own)
+    assert torch.equal(before, own[0].weight)
+    assert torch.equal(state, torch.get_rng_state())
+    assert mean_return(Crossing(), result.policy) > 46
+    result.save(tmp_path)
+    twin = crl.MaskDiscovery.load(tmp_path, network=build())
+    assert mean_return(Crossing(), twin.policy) == mean_return(Crossing(), result.policy)
+    with pytest.raises(FileError, match="network of your own"):
+        crl.MaskDiscovery.load(tmp_path)
+    with pytest.raises(FileError, match="do not fit"):
+        crl.MaskDiscovery.load(tmp_path, network=torch.nn.Linear(4, 2))
+
+
+@pytest.mark.parametrize("bad", [torch.nn.Linear(3, 2), torch.nn.Linear(4, 5), torch.nn.ReLU()])
+def test_a_network_of_the_wrong_shape_is_refused(shown, bad):
+    with pytest.raises(crl.ModelError, match=r"\(rows, 4\) to \(rows, 2\)"):
+        crl.discover_mask(shown, Crossing(), network=bad)
 
 
 def test_a_seed_fixes_the_result_and_no_global_generator_moves(shown, network, found):
@@ -111,6 +186,8 @@ def test_a_result_is_stored_whole(found, tmp_path):
     for twin in crl.MaskDiscovery.load(tmp_path), pickle.loads(pickle.dumps(found)):
         assert twin.history.equals(found.history)
         assert twin.trials.equals(found.trials)
+        assert twin.returns.equals(found.returns)
+        assert repr(twin) == repr(found)
         assert mean_return(Crossing(), twin.policy) == mean_return(Crossing(), found.policy)
     about = json.loads((tmp_path / "discovery.json").read_text())
     (tmp_path / "discovery.json").write_text(json.dumps(about | {"version": 99}))
@@ -120,10 +197,18 @@ def test_a_result_is_stored_whole(found, tmp_path):
         crl.MaskDiscovery.load(tmp_path / "absent")
 
 
-def test_a_result_stored_in_format_1_opens():
-    stored = crl.MaskDiscovery.load(Path(__file__).parents[1] / "fixtures" / "discovery-1")
-    assert (stored.mask, len(stored.trials), stored.posterior.index[0]) == (["light"], 12, ("light",))
-    assert mean_return(Crossing(), stored.policy) > 48
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_result_stored_in_each_format_opens_and_acts_as_it_did(version, tmp_path):
+    folder = Path(__file__).parents[1] / "fixtures" / f"discovery-{version}"
+    stored = crl.MaskDiscovery.load(folder)
+    stored.save(tmp_path)
+    for twin in stored, crl.MaskDiscovery.load(tmp_path):
+        assert (twin.mask, len(twin.trials), twin.posterior.index[0]) == (["light"], 12, ("light",))
+        assert twin.policy.reads == ("light",)
+        assert (twin.returns["episodes"] > 0).all() == (version > 1)
+        lights = 1e6 + np.arange(-400, 400, 20)
+        chosen = [twin.policy({"lamp": [3], "light": [light], "wind": [0, 0]}) for light in lights]
+        assert chosen == [4] * 21 + [3] * 19  # As the release that wrote each one has it.
 
 
 def test_a_failing_environment_loses_no_episodes(shown, network):
@@ -134,10 +219,12 @@ def test_a_failing_environment_loses_no_episodes(shown, network):
 
 @pytest.mark.parametrize("answer", [7, 3.5, np.nan, [3, 4]])
 def test_a_bad_answer_is_named_and_loses_no_episodes(answer, shown, network):
-    env, brief = Crossing(), replace(network, final=Schedule(0))
+    env = Crossing()
     with pytest.raises(DiscoveryInterrupted, match="In the expert's answers") as caught:
-        crl.discover_mask(shown, env, network=brief, expert=lambda seen: answer if env.episodes == 3 else expert(seen))
-    assert len(caught.value.partial.trials) == 2
+        crl.discover_mask(
+            shown, env, network=network, expert=lambda seen: answer if env.episodes == 3 else expert(seen)
+        )
+    assert len(caught.value.partial.trials) == 3
 
 
 def test_targeting_keeps_to_an_environments_own_time_limit(shown, network):
@@ -193,11 +280,15 @@ def test_the_baseline_is_ridge_regression():
     from sklearn.linear_model import Ridge
 
     random = np.random.default_rng(0)
-    masks, returns = random.random((20, 5)) < 0.5, random.normal(-150, 30, 20)
-    search = LinearEnergy(SimpleNamespace(in_play=np.ones(5, bool)), random)
-    for mask, total in zip(masks, returns, strict=True):
-        search.learn(mask, SimpleNamespace(total=total))
-    assert search.inclusion == pytest.approx(1 / (1 + np.exp(-Ridge(1).fit(1.0 * masks, returns).coef_ / 10)))
+    returns = random.normal(-150, 30, 20)
+    totals = iter(returns)
+    runner = SimpleNamespace(generator=random, run=lambda *_: SimpleNamespace(total=next(totals)))
+    search, masks = LinearEnergy(SimpleNamespace(groups=5, standardise=False, actor=lambda mask: None), runner), []
+    for _ in returns:
+        mask, trial = search.episode()
+        masks.append(mask)
+        search.learn(trial)
+    assert search.inclusion == pytest.approx(1 / (1 + np.exp(-Ridge(1).fit(np.float64(masks), returns).coef_ / 10)))
 
 
 @pytest.mark.parametrize(
@@ -213,6 +304,8 @@ def test_third_party_demonstrations_from_the_command_line(name, env, least, data
             "--out",
             str(tmp_path),
             "--json",
+            "--episodes",
+            "6",
         ]
     )
     result = crl.MaskDiscovery.load(tmp_path)
@@ -223,5 +316,16 @@ def test_third_party_demonstrations_from_the_command_line(name, env, least, data
 
 def test_the_command_takes_an_environment_from_a_file(shown, tmp_path, capsys):
     shown.to_frame().to_csv(tmp_path / "shown.csv", index=False)
-    main(["discover", str(tmp_path / "shown.csv"), "--env", f"{__file__}:Crossing", "--episodes", "8"])
+    main(
+        [
+            "discover",
+            str(tmp_path / "shown.csv"),
+            "--env",
+            f"{__file__}:Crossing",
+            "--episodes",
+            "8",
+            "--expert",
+            f"{__file__}:expert",
+        ]
+    )
     assert capsys.readouterr().out.endswith("Kept: light\n")

@@ -1,13 +1,20 @@
 """Experts with known causes, among features built to mislead. The environment pays for doing as the expert would."""
 
+import itertools
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import causal_rl as crl
+from causal_rl.imitation.cloning import clone
+from causal_rl.imitation.explanations import explanations_of
+from causal_rl.imitation.posterior import Evidence, infer
 from causal_rl.imitation.recording import record
 from causal_rl.studies.scores import mean_return
+
+pytestmark = pytest.mark.usefixtures("short_training")
 
 
 class Quiz(gymnasium.Env):
@@ -37,9 +44,11 @@ def total(x, y, last):
     return x + y > 0
 
 
-def discovered(rule, extra):
+def discovered(rule, extra, **options):
     studio = Quiz(rule, extra, recording=True)
-    return crl.discover_mask(record(studio, lambda _: studio.right, transitions=1200), Quiz(rule, extra), episodes=15)
+    return crl.discover_mask(
+        record(studio, lambda _: studio.right, transitions=1200), Quiz(rule, extra), episodes=15, **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,9 +58,10 @@ def discovered(rule, extra):
         (lambda x, y, last: x + 1.5 * last > 0.75, lambda env: env.last, ["x", "extra"]),
         (total, lambda env: env.right * env.recording, ["x", "y"]),
         (total, lambda env: env.right == env.recording, ["x", "y"]),
+        (total, lambda env: env.last, ["x", "y"]),
         (total, lambda env: env.state[1] + env.np_random.normal(0, 0.5), ["x", "y"]),
     ],
-    ids=["last action flips the rule", "last action shifts it", "frozen leak", "reversed leak", "noisy proxy"],
+    ids=["last action flips the rule", "last action shifts it", "frozen leak", "reversed leak", "echo", "noisy proxy"],
 )
 def test_the_causes_are_found(rule, extra, causes):
     found = discovered(rule, extra)
@@ -61,6 +71,29 @@ def test_the_causes_are_found(rule, extra, causes):
 
 def test_two_copies_of_a_cause_cannot_be_told_apart():
     found = discovered(total, lambda env: 3 * env.state[0])
-    assert {"x", "extra"} & set(found.undetermined)
-    assert found.inclusion[["x", "extra"]].min() > 0.1
+    assert found.inclusion[["x", "extra"]].between(0.25, 0.75).all()
     assert mean_return(Quiz(total, lambda env: 3 * env.state[0]), found.policy, 5, seed=0) > 57
+
+
+@pytest.mark.parametrize("sloppiness", [0, 0.15])
+def test_an_expert_that_can_be_asked_tells_two_copies_apart(sloppiness):
+    rng = np.random.default_rng(0)
+
+    def expert(observation):
+        return rng.integers(2) if rng.random() < sloppiness else int(observation[0] + observation[1] > 0)
+
+    found = discovered(total, lambda env: 3 * env.state[0], expert=expert)
+    assert (found.mask, found.undetermined) == (["x", "y"], [])
+
+
+def test_the_search_gives_the_posterior_of_a_clone_for_every_mask():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(1000, 8))
+    table[:, 3], table[:, 4] = table[:, 0], table[:, 1] + rng.normal(0, 0.5, 1000)
+    actions = table[:, 0] * table[:, 1] + 0.5 * table[:, 2] + rng.normal(0, 0.1, 1000)
+    fits = clone(crl.Demonstrations(table, actions[:, None]), spaces.Box(-np.inf, np.inf, (1,))).boundaries.fits
+    searched, visited = infer(Evidence(explanations_of(fits, []))).inclusion, len(fits.fits)
+    fits.add(np.array(list(itertools.product([False, True], repeat=8))))
+    assert visited < 256 / 2
+    assert searched == pytest.approx(infer(Evidence(explanations_of(fits, []))).inclusion, abs=0.15)
+    assert searched == pytest.approx([0.5, 1, 1, 0.5, 0, 0, 0, 0], abs=0.2)

@@ -5,19 +5,15 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from causal_rl.imitation import cloning
 from causal_rl.studies import load_study
 from causal_rl.studies.runner import run_study
+from tests.brief_training import brief_training
 
 
 @pytest.fixture(autouse=True)
-def brief_training(monkeypatch):
-    train = cloning.train
-
-    def briefly(*arguments):
-        return train(*(replace(item, steps=30) if isinstance(item, cloning.Schedule) else item for item in arguments))
-
-    monkeypatch.setattr(cloning, "train", briefly)
+def very_brief_training():
+    with brief_training(0.02):
+        yield
 
 
 def test_mountain_car(tmp_path):
@@ -39,6 +35,20 @@ def test_mask_scaling(tmp_path):
     assert {path.stem for path in tmp_path.glob("*.png")} == {"right", "masks"}
     assert pd.read_csv(tmp_path / "results.csv")["episodes"].tolist() == [0, 1, 2] * 3
     assert tables["cost"]["method"].tolist() == ["de_haan", "de_haan_standardised", "posterior"]
+
+
+@pytest.mark.parametrize("name", ["mask-suite", "mask-unseen"])
+def test_the_suites_set_every_method_beside_the_references(name, tmp_path):
+    study = load_study(name)
+    config = replace(study.quick, confused=study.quick.families, fewer_queries=(20,), evaluations=3)
+    tables = run_study(study, tmp_path, config)
+    assert list(tables["returns"])[1:4] == ["expert", "plain clone", "clone of the causes"]
+    assert len(tables["returns"].dropna(axis=1).columns) == 9
+    means, gains = tables["returns"].iloc[0], tables["gains"].set_index("policy")["gain"]
+    assert gains.to_dict() == pytest.approx((means[gains.index] - means["plain clone"]).to_dict())
+    assert {"DAgger, 20", "ours, with the expert, 60"} < set(tables["queries"])
+    assert tables["calibration"]["features"].sum() == 2 * pd.read_csv(tmp_path / "results.csv")["features"].max()
+    assert (tmp_path / "gains.png").exists()
 
 
 @pytest.mark.parametrize("method", ["de_haan", "posterior"])

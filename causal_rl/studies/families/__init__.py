@@ -1,6 +1,7 @@
 """Families of imitation tasks with known causes. Each maps a seed to a `Task`.
 
-``FAMILIES`` have vector observations, and ``IMAGE_FAMILIES`` have images.
+``FAMILIES`` have vector observations, and ``IMAGE_FAMILIES`` have images. ``UNSEEN_FAMILIES`` were written without
+sight of the method, to judge it by.
 
 A task's ``causes``, ``confounders`` and ``noise`` hold each group of its demonstrations exactly once. Its ``env`` is
 the environment after the expert has gone, which may differ from the one that was demonstrated in.
@@ -14,9 +15,19 @@ from causal_rl.studies.families import catch, classic, landers, parity, point_ma
 from causal_rl.studies.families.extras import is_installed
 from causal_rl.studies.families.images import IMAGE_FAMILIES, MINATAR_FAMILIES
 from causal_rl.studies.families.random_models import VARIANTS, random_task
+from causal_rl.studies.families.unseen_first import FAMILIES as UNSEEN_FAMILIES
 from causal_rl.studies.tasks import TASKS, Task
 
-__all__ = ["FAMILIES", "IMAGE_FAMILIES", "Task", "extra_of", "is_available", "random_task"]
+__all__ = [
+    "FAMILIES",
+    "IMAGE_FAMILIES",
+    "UNSEEN_FAMILIES",
+    "Task",
+    "extra_of",
+    "is_available",
+    "make_family",
+    "random_task",
+]
 
 _BY_EXTRA: dict[str | None, dict[str, Callable[[int], Task]]] = {
     "box2d": {
@@ -50,9 +61,15 @@ def extra_of(family: str) -> str | None:
     """The pip extra that ``family`` needs, or None. Raises `QueryError` if there is no such family."""
     if family in IMAGE_FAMILIES:
         return "minatar" if family in MINATAR_FAMILIES else None
-    if family not in FAMILIES:
+    if family not in FAMILIES | UNSEEN_FAMILIES:
         raise QueryError(f"There is no family `{family}`. {suggestion(family, FAMILIES | IMAGE_FAMILIES)}")
     return next((extra for extra, families in _BY_EXTRA.items() if family in families), None)
+
+
+def make_family(family: str, seed: int) -> Task:
+    """A task of any of the three kinds of family."""
+    extra_of(family)
+    return (FAMILIES | IMAGE_FAMILIES | UNSEEN_FAMILIES)[family](seed)
 
 
 def is_available(family: str) -> bool:

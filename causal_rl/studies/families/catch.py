@@ -51,8 +51,12 @@ class Catch(gymnasium.Env):
 
 
 def catch(seed: int) -> Task:
-    """Each pixel is a group of its own. The two corners of the extra row are always dark, and count as noise."""
-    return assemble(TimeLimit(Catch(), BALLS * (ROWS - 1)), _follow_ball, BOARD, seed, noise=(STRIP[0], STRIP[-1]))
+    """Each pixel is a group of its own. The two corners of the extra row are always dark, and count as noise.
+
+    Any one pixel of the board follows from the others, so all are twins.
+    """
+    env = TimeLimit(Catch(), BALLS * (ROWS - 1))
+    return assemble(env, _follow_ball, BOARD, seed, noise=(STRIP[0], STRIP[-1]), twins=BOARD)
 
 
 def _follow_ball(pixels: np.ndarray) -> int:

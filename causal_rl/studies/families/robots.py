@@ -34,11 +34,15 @@ class Gusts(gymnasium.ActionWrapper, RecordConstructorArgs):
 
 
 def reacher(seed: int) -> Task:
-    """A step counter and a running mean of the actions. The expert reads the offset from the target, not the target."""
+    """A step counter and a running mean of the actions. The expert reads the offset from the target, not the target.
+
+    The angles, the target and the offset determine one another, so they are twins.
+    """
     require_extra("mujoco")
     arm = Named(gymnasium.make("Reacher-v5"), (*ARM_ANGLES, "target_x", "target_y", *ARM_MOTION))
     env = Sensor(arm, ("step", "mean_shoulder_torque", "mean_elbow_torque"), _counter_and_mean)
-    return assemble(env, _jacobian_transpose, ARM_ANGLES + ARM_MOTION, seed)
+    twins = (*ARM_ANGLES, "target_x", "target_y", "offset_x", "offset_y")
+    return assemble(env, _jacobian_transpose, ARM_ANGLES + ARM_MOTION, seed, twins=twins)
 
 
 def inverted_pendulum(seed: int) -> Task:
