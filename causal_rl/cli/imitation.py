@@ -8,7 +8,7 @@ from cyclopts import Parameter
 import causal_rl as crl
 from causal_rl.cli.arguments import load_environment, load_expert
 from causal_rl.cli.commands import Json, app
-from causal_rl.cli.output import print_json
+from causal_rl.cli.output import json_rows, print_json
 from causal_rl.imitation.results import DiscoveryInterrupted
 
 
@@ -89,7 +89,7 @@ def discover(
             mask=result.mask,
             undetermined=result.undetermined,
             reads=result.policy.reads,
-            returns=result.returns.dropna(subset="return").to_dict("index"),
+            returns=json_rows(result.returns.reset_index(names="of")),
             remarks=result.remarks,
         )
     else:

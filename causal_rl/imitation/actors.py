@@ -36,7 +36,7 @@ class Actions:
         low, high = space.low.astype(np.float32), space.high.astype(np.float32)
         low = np.where(low < space.low, np.nextafter(low, high), low)
         high = np.where(high > space.high, np.nextafter(high, low), high)
-        parts = low, high, table.mean(axis=0), np.where(table.std(axis=0) > 0, table.std(axis=0), 1)
+        parts = low, high, table.mean(axis=0), np.where(np.ptp(table, axis=0) > 0, table.std(axis=0), 1)
         least, most, centre, scale = (tuple(np.ravel(part).tolist()) for part in parts)
         return cls((), least, most, centre, scale, shape)
 

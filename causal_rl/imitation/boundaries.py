@@ -21,10 +21,9 @@ WORTH_A_LOOK, IDLE = 0.05, 2.0
 
 MOST_ADDED, MOST_DROPPED, MOST_RIVALS, LONGEST_CHAIN, MOST_ROUNDS = 6, 24, 12, 3, 6
 ALLOWANCE = 90
-"""What climbing may spend at first, and half as much after the rivals and again during the episodes, in
- trainings of a small clone."""
+"""What climbing may spend at first, in  trainings of a small clone."""
 
-MANY, MOST_RECONSIDERED = 10, 6
+STRONG, MANY, MOST_RECONSIDERED = 0.2, 10, 6
 RECENT_ACTIONS, UNCLEAR = 5, (0.7, 4.0)
 
 
@@ -32,13 +31,14 @@ RECENT_ACTIONS, UNCLEAR = 5, (0.7, 4.0)
 class Boundaries:
     """``suspects`` are the sets of features that a rival was sought without. ``promise`` ranks groups to add.
 
-    Climbing stops when the cost of the fits reaches ``limit``.
+    Climbing stops when the cost of the fits reaches ``limit``, which rises when a new set of suspects takes the lead.
     """
 
     fits: Fits
     promise: np.ndarray
     suspects: list[np.ndarray] = field(default_factory=list)
     limit: float = ALLOWANCE
+    _leaders: frozenset[bytes] = frozenset()
 
     @classmethod
     def of(cls, fits: Fits) -> "Boundaries":
@@ -53,7 +53,7 @@ class Boundaries:
             excluded = found._replacements(excluded, found.seek_rivals(excluded), best.inclusion > 0.5)
         found.limit = fits.cost + ALLOWANCE / 2
         found.climb(found._from_demonstrations)
-        found.limit = fits.cost + ALLOWANCE / 2
+        found.limit = fits.cost + ALLOWANCE / 3
         return found
 
     def copy(self) -> "Boundaries":
@@ -81,6 +81,9 @@ class Boundaries:
             weights = np.bincount(found.evidence.explanations.fit, found.weights)
             likely = [fit for fit in np.argsort(-weights)[:3] if weights[fit] >= min(WORTH_A_LOOK, weights.max())]
             top = found.evidence.explanations.unstable[found.weights.argmax()]
+            if top.any() and top.tobytes() not in self._leaders and len(self._leaders) < 3:
+                self._leaders |= {top.tobytes()}
+                self.limit = max(self.limit, self.fits.cost + ALLOWANCE / 3)
             near = [mask for fit in likely for mask in self._smaller(fit)]
             wanted = self.fits.missing([*near, *self._larger(likely[0], top), found.inclusion > 0.5])
             before, costs = self.fits.cost, np.cumsum([self.fits.cost_of(mask) for mask in wanted])
@@ -105,6 +108,24 @@ class Boundaries:
         several = [row for row, item in zip(weights, excluded, strict=True) if item.sum() > 1 or len(excluded) < 4]
         self.fits.add([*(weights > FAINT), *(mask for row in several for mask in _leaner(row))])
         return list(weights > FAINT)
+
+    def rival_masks(self, posterior: Posterior, shifts: np.ndarray | None) -> list[np.ndarray]:
+        """What is worth racing, best first: likely explanations, and good clones that lack what others rely on."""
+        table, likeliest = posterior.evidence.explanations, posterior.inclusion > 0.5
+        errors = np.exp([fit.scores.mean() for fit in self.fits.fits])
+        fitness = (errors.max() - errors[table.fit]) / (np.ptp(errors) + 1e-9)
+        same = np.unique(table.unstable, axis=0, return_inverse=True)[1].ravel()
+        plausible = np.bincount(same, posterior.weights)[same] ** 0.2
+        worth = 0.2 * plausible * (table.unstable @ self.promise).clip(0, 2) * fitness**3 * (table.shortfall == 0)
+        # A rival keeps all else that has promise, since dropping a cause costs more than keeping a spare. For frames
+        # that is every region: a convolutional network needs many that a small clone cannot use.
+        promising = (self.promise > STRONG) | (self.fits.examples.observations.ndim > 2)
+        promising &= True if shifts is None else shifts < 1
+        masks = table.evident | (promising & ~table.unstable & table.unstable.any(axis=1, keepdims=True))
+        ranked = masks[np.argsort(-posterior.weights - worth, kind="stable")]
+        return list(
+            {mask.tobytes(): mask for mask in ranked if 0 < mask.mean() < 1 and any(mask != likeliest)}.values()
+        )
 
     def _from_demonstrations(self) -> Posterior:
         return infer(Evidence(explanations_of(self.fits, [])))
@@ -177,7 +198,7 @@ def _action_driven(examples: Examples) -> list[np.ndarray]:
 
 def _leaner(weights: np.ndarray) -> list[np.ndarray]:
     """Stricter choices than the lasso's own, which keeps noise where only a few rows are hard to predict."""
-    strong, alive = weights > 10 * FAINT, weights > FAINT
+    strong, alive = weights > STRONG, weights > FAINT
     counts = [strong.sum() // 2, strong.sum() // 3] if alive.sum() > MANY else []
     return [strong, *(_first(strong, -weights, count) for count in counts)]
 

@@ -8,7 +8,7 @@ from gymnasium.spaces import Space
 from torch import nn
 
 from causal_rl.errors import QueryError, require_choice, suggestion
-from causal_rl.imitation.actors import Actor
+from causal_rl.imitation.actors import Actions, Actor
 from causal_rl.imitation.boundaries import Boundaries
 from causal_rl.imitation.de_haan import MaskedNetwork, masked_network
 from causal_rl.imitation.demonstrations import Demonstrations
@@ -37,6 +37,8 @@ class Clone:
         return (
             (self.baseline is None) == (method == "posterior")
             and self.groups == demonstrations.groups
+            and examples.actions == Actions.of(action_space, actions)
+            and np.array_equal(examples.episode, demonstrations.episode)
             and np.array_equal(examples.observations, demonstrations.observations)
             and np.array_equal(examples.targets, examples.actions.targets(actions))
         )
@@ -45,7 +47,7 @@ class Clone:
         """A fully trained policy for each mask. Those of our own networks are kept for later discoveries."""
         if network is not None:
             return finalists(self.examples, masks, network, self.seed)
-        new = [mask for mask in masks if mask.tobytes() not in self._policies]
+        new = [mask for key, mask in {mask.tobytes(): mask for mask in masks}.items() if key not in self._policies]
         self._policies.update(
             zip(map(np.ndarray.tobytes, new), finalists(self.examples, new, None, self.seed), strict=True)
         )

@@ -15,7 +15,7 @@ from causal_rl.progress import progress
 WIDTHS, STEPS, BATCH, RATE, STEPS_AT_ONCE = (50, 50, 50), 10_000, 64, 0.001, 50
 RIDGE, DRAWS, COMPARED_MASKS = 1.0, 256, 8
 
-TEMPERATURE, STANDARD_TEMPERATURE = 10.0, 0.3
+TEMPERATURE, STANDARD_TEMPERATURE = 10.0, 0.1
 """As published, which suits the returns of MountainCar, and in standard deviations of the returns, for any task."""
 
 

@@ -66,8 +66,9 @@ def discover_mask(
     method
         ``"de_haan"`` is the baseline of de Haan, Jayaraman and Levine (2019).
     network
-        A torch module, of which a copy is trained for each policy. It maps a batch of observations to logits, or to
-        real actions. Or the result of `causal_rl.imitation.cloning.clone`, to share its training among calls.
+        A torch module, of which a copy is trained for each policy. It maps a batch to logits, or to real actions. It
+        gets standardised vectors, or frames as ``[row, channel, height, width]`` scaled to 0..1, with 0 in place of a
+        dropped feature. Or the result of `causal_rl.imitation.cloning.clone`, to share its training among calls.
 
     Returns
     -------
@@ -94,6 +95,8 @@ def discover_mask(
     if isinstance(demonstrations, Episodes):
         demonstrations = Demonstrations(demonstrations)
     _check(demonstrations, method, start, expert)
+    if expert is not None and not (probe or episodes):
+        raise QueryError("With probe=False the expert is asked only about episodes, and there are none. Run some.")
     env = as_environment(env)
     runner = RolloutRunner(env, View.of(env, demonstrations), number, expert)
     if not isinstance(start, str) or start == "demonstrated":
@@ -116,12 +119,12 @@ def discover_mask(
         logbook = Logbook(demonstrations, trained.examples, search, runner, method, began)
         try:
             logbook.spend(episodes, targeted=start == "targeted")
+            return logbook.result()
         except KeyboardInterrupt as error:  # It must stay one, or a loop around this call would go on.
             error.partial = logbook.result()  # type: ignore[attr-defined]
             raise
         except Exception as error:
             raise DiscoveryInterrupted(error, logbook.result()) from error
-        return logbook.result()
 
 
 def _trained(

@@ -13,7 +13,7 @@ from causal_rl.imitation.demonstrations import Demonstrations
 MOST_COMPONENTS = 6
 """A region of a frame is described by at most this many principal components."""
 
-SAMPLED_FRAMES, NUMBERS_AT_ONCE = 2000, 2**24
+SAMPLED_FRAMES, NUMBERS_AT_ONCE, DETERMINED = 2000, 2**24, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,14 +103,33 @@ class Examples:
     def covariance(self) -> np.ndarray:
         return np.atleast_2d(np.cov(self.columns, rowvar=False, bias=True))
 
+    def unpredicted(self, mask: np.ndarray) -> np.ndarray:
+        """The share of each group's variance that is left after linear regression on the groups of ``mask``."""
+        owners, whole = self.encoder.owners, np.diag(self.covariance)
+        known = self.covariance[mask[owners]]
+        weights = np.linalg.solve(known[:, mask[owners]] + 1e-6 * np.eye(len(known)), known)
+        left = whole - (known * weights).sum(axis=0)
+        return (np.bincount(owners, left) / np.bincount(owners, whole).clip(1e-12)).clip(0, 1)
+
+    def determined(self, mask: np.ndarray) -> np.ndarray:
+        """The groups of ``mask``, and those that are linear functions of them."""
+        return mask | (self.unpredicted(mask) < DETERMINED)
+
     def rows(self, chosen: np.ndarray) -> "Examples":
         parts = {name: getattr(self, name)[chosen] for name in ("observations", "targets", "episode")}
         return replace(self, **parts)
 
     def with_answers(self, observations: np.ndarray, actions: np.ndarray) -> "Examples":
+        """A number that has only now been seen to vary gets a scale."""
+        table, encoder = np.concatenate([self.observations, observations]), self.encoder
+        if table.ndim == 2 and not (gains := encoder.matrix.diagonal()).all():
+            gains = np.where(gains > 0, gains, _inverse_scales(table))
+            offset = self.observations.mean(axis=0) * gains
+            encoder = replace(encoder, matrix=sparse.diags_array(gains).tocsr(), offset=offset)
         return replace(
             self,
-            observations=np.concatenate([self.observations, observations]),
+            encoder=encoder,
+            observations=table,
             targets=np.concatenate([self.targets, self.actions.targets(actions)]),
             episode=np.append(self.episode, np.full(len(actions), -1)),
             answers=self.answers + len(actions),

@@ -34,6 +34,8 @@ def explanations_of(fits: Fits, suspects: Iterable[np.ndarray]) -> Explanations:
         close = eligible[ratios[eligible, best] < HOPELESS]
         lean = np.argsort(ratios[close, best] + masks[close].sum(axis=1), kind="stable")[:MOST_PER_SUSPECT]
         count = _sources(fits.examples, unstable)
+        if count > 1.5 and not masks[best].any():  # No clone was sought without all of these, so nothing is known.
+            continue
         rows += [(fit, unstable, count, ratios[fit, best]) for fit in close[lean]]
     fit, unstable, sources, shortfall = map(np.array, zip(*rows, strict=True))
     used, place = np.unique(fit, return_inverse=True)
@@ -88,16 +90,7 @@ def _subtle(fits: Fits, gaps: np.ndarray, noise: np.ndarray, fit: int) -> np.nda
     """
     mask, error = fits.fits[fit].mask, np.exp(fits.fits[fit].scores.mean())
     visible = 2 * max(np.sort(noise[fit])[1:4].mean(), LEAST_NOISE) * (error - 0.9 * fits.resolution)
-    strongest = explained_share(fits) * unpredicted(fits, mask) + 1e-12
+    strongest = explained_share(fits) * fits.examples.unpredicted(mask) + 1e-12
     missed = (1 - np.log(strongest / visible) / -np.log(WEAKEST_CAUSE)).clip(ALWAYS_MISSED, 1)
     rate = min((mask.sum() + 1) / (mask.sum() + (1 - missed)[~mask].sum() + 2), 0.5)
     return ~mask * np.minimum(rate * missed / (1 - rate + rate * missed), MOST_SUBTLE)
-
-
-def unpredicted(fits: Fits, mask: np.ndarray) -> np.ndarray:
-    """The share of each group's variance that is left after linear regression on the groups of ``mask``."""
-    covariance, owners = fits.examples.covariance, fits.examples.encoder.owners
-    known = covariance[mask[owners]]
-    weights = np.linalg.solve(known[:, mask[owners]] + 1e-6 * np.eye(len(known)), known)
-    left, whole = np.diag(covariance) - (known * weights).sum(axis=0), np.diag(covariance)
-    return (np.bincount(owners, left) / np.bincount(owners, whole).clip(1e-12)).clip(0, 1)

@@ -62,6 +62,7 @@ def finalists(examples: Examples, masks: Sequence[np.ndarray], network: nn.Modul
     return [_on_raw_features(clone, examples) for clone in clones]
 
 
+@torch.enable_grad()
 def check_network(examples: Examples, network: nn.Module) -> None:
     """Refuse a user's network that cannot be trained on these examples, before any time is spent."""
     shape = examples.observations.shape[1:]
@@ -73,6 +74,8 @@ def check_network(examples: Examples, network: nn.Module) -> None:
         with torch.random.fork_rng([]):
             actor = _module_actor(examples, np.ones(examples.groups, bool), network)
             actor.batch(examples.observations[:2]).sum().backward()
+            actor.module.eval()
+            actor(examples.observations[0])
     except Exception as error:
         raise ModelError(f"{wanted}: {str(error) or 'it has none'}") from error
 
@@ -104,5 +107,7 @@ def _trained_module(examples: Examples, mask: np.ndarray, network: nn.Module | N
         def outputs(rows: Tensor) -> Tensor:
             return actor.batch(examples.observations[rows[0].numpy()]).T[None, None]
 
+        actor.module.eval()
+        actor(examples.observations[0])  # A lazy module makes its weights only now.
         train(actor.module, outputs, examples, MODULES.sized(len(examples)), seed)
     return actor

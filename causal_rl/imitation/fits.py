@@ -33,10 +33,11 @@ class Fit:
 
     Logarithms give each stretch an equal say, where a mean error would be ruled by a few unusual episodes.
     ``avoidable`` is the share of that error by which the folds differ from each other, which more data would remove.
-    A ``careful`` one has been trained a second time, for longer.
+    It ``knows`` the groups that its own determine. A ``careful`` one has been trained a second time, for longer.
     """
 
     mask: np.ndarray
+    knows: np.ndarray
     clone: Perceptron
     scores: np.ndarray
     avoidable: float
@@ -59,8 +60,10 @@ class Fits:
     @classmethod
     def of(cls, examples: Examples, seed: int) -> "Fits":
         """Long demonstrations are thinned to runs of rows from all over them."""
-        every = -(-len(examples) // MOST_ROWS)
-        return cls(examples.rows(np.arange(len(examples)) // SAMPLED_RUN % every == 0) if every > 1 else examples, seed)
+        if len(examples) > MOST_ROWS:
+            run = np.arange(len(examples)) // SAMPLED_RUN
+            examples = examples.rows(np.random.default_rng(0).permutation(run[-1] + 1)[run] < MOST_ROWS // SAMPLED_RUN)
+        return cls(examples, seed)
 
     def copy(self) -> "Fits":
         return replace(self, fits=list(self.fits))
@@ -108,8 +111,12 @@ class Fits:
             self.fits[place] = replace(self.fits[place], scores=scores, careful=True)
 
     def comparisons(self) -> tuple[np.ndarray, np.ndarray]:
-        """By how much each clone's score is worse than each other's, and the noise in that difference."""
-        gaps, sampling = paired_differences(np.array([fit.scores for fit in self.fits]))
+        """By how much each clone's score is worse than each other's, and the noise in that difference.
+
+        Clones that know the same differ only by the luck of their training, so all get the best of their scores.
+        """
+        best = {fit.knows.tobytes(): fit for fit in sorted(self.fits, key=lambda fit: -fit.scores.mean())}
+        gaps, sampling = paired_differences(np.array([best[fit.knows.tobytes()].scores for fit in self.fits]))
         luck = TRAINING_LUCK * np.array([fit.avoidable for fit in self.fits])
         return gaps, np.sqrt(sampling**2 + np.maximum.outer(luck, luck) ** 2 + LEAST_NOISE**2)
 
@@ -166,9 +173,8 @@ class Fits:
             np.bincount(stretch, np.square(held_out - other).sum(axis=1)) / np.bincount(stretch) / self.variance
             for other in (self.examples.targets, trained)
         )
-        return Fit(
-            mask, clone, np.log(errors + self.resolution), float(np.mean(differences / (errors + self.resolution)))
-        )
+        avoidable = float(np.mean(differences / (errors + self.resolution)))
+        return Fit(mask, self.examples.determined(mask), clone, np.log(errors + self.resolution), avoidable)
 
 
 def paired_differences(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

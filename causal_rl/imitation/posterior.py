@@ -87,7 +87,8 @@ class Evidence:
 
     ``shifts`` has 0, 1 or 2 for each feature, or -1 if it was not tested. ``probes`` counts, for each feature, the
     times that the odd one out of three answers was the one with that feature changed, one of the other two, or none.
-    ``answers`` has each explanation's shortfall on the expert's answers in the trials.
+    ``answers`` has each explanation's shortfall on the expert's answers in the trials. ``agreements`` counts the
+    questions that were put again and got the same answer, while none has got another.
     """
 
     explanations: Explanations
@@ -95,6 +96,7 @@ class Evidence:
     returns: Returns | None = None
     probes: np.ndarray | None = None
     answers: np.ndarray | None = None
+    agreements: int = 0
 
 
 @config_enumerate
@@ -115,6 +117,7 @@ def model(evidence: Evidence) -> None:
         comparable = pyro.sample("comparable", dist.Bernoulli(_real(COMPARABLE)))
     if evidence.probes is not None:
         noisy = pyro.sample("noisy_expert", dist.Bernoulli(_real(0.5)))
+        pyro.factor("agreements", noisy * evidence.agreements * np.log(1 - 2 * NOISES[1:].mean()))
 
     with _plate("features", table.evident.shape[1]):
         evident = of_chosen(table.evident)
@@ -180,7 +183,11 @@ class Posterior:
         """Whole masks: an explanation, and then each feature given that."""
         times, drawn = generator.multinomial(count, self.weights), []
         for row in np.flatnonzero(times):
-            given = Evidence(self.evidence.explanations[np.array([row])], probes=self.evidence.probes)
+            given = Evidence(
+                self.evidence.explanations[np.array([row])],
+                probes=self.evidence.probes,
+                agreements=self.evidence.agreements,
+            )
             drawn.append(generator.random((times[row], len(self.inclusion))) < infer(given).inclusion)
         return np.concatenate(drawn)
 

@@ -1,6 +1,7 @@
 """Interventions on the expert's input: change some features of an observation, and see whether the answer changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Prober:
         self._alone = np.zeros(examples.groups, int)
         self._left, self._noisy = 0, False
         self._met = examples.observations[:0]
-        self.counts = np.zeros((examples.groups, 3))
+        self.counts, self.agreements = np.zeros((examples.groups, 3)), 0
 
     def meet(self, observations: np.ndarray) -> None:
         """Take these observations from a trial as further ones to vary, and to take values from."""
@@ -46,11 +47,19 @@ class Prober:
     def spend(self, queries: int, posterior: Callable[[], Posterior], fits: Fits) -> None:
         """Probe until ``queries`` are spent or the ``posterior`` is settled."""
         self._left = queries
-        try:
+        with suppress(OutOfQueries):
             while self._round(posterior(), fits):
                 pass
-        except OutOfQueries:
-            pass
+
+    def explain(self, queries: int, surprises: Iterable[tuple[np.ndarray, np.ndarray]], inclusion: np.ndarray) -> None:
+        """Sweep at observations where the expert's action surprised the clones, however settled the posterior is.
+
+        That is where a cause shows which the demonstrations never brought out.
+        """
+        self._left = queries
+        with suppress(OutOfQueries):
+            for base, action in surprises:
+                self._sweep(base, self._examples.actions.targets(action[None])[0], inclusion, VARIANTS // 2)
 
     def _round(self, posterior: Posterior, fits: Fits) -> bool:
         """Make a few probes on one posterior, and say whether any was worth making."""
@@ -68,14 +77,13 @@ class Prober:
         doubtful = inclusion[unproven & self._varying()].sum() > SETTLED
         if self._left == before and doubtful:
             for _ in range(BATCH // VARIANTS):
-                self._sweep(inclusion)
+                base, occurred = self._base()
+                self._sweep(base, self._answer(base, occurred), inclusion, VARIANTS)
         return self._left < before
 
-    def _sweep(self, inclusion: np.ndarray) -> None:
+    def _sweep(self, base: np.ndarray, answer: np.ndarray, inclusion: np.ndarray, variants: int) -> None:
         """Change every feature not yet shown to be a cause, in several ways on one observation."""
-        base, occurred = self._base()
-        answer = self._answer(base, occurred)
-        for _ in range(VARIANTS):
+        for _ in range(variants):
             variant = self._variant(base, self.counts[:, CHANGED] == 0)
             groups = np.unique(self._owners[variant != base])
             if len(groups) and not self._noisy:
@@ -94,10 +102,12 @@ class Prober:
             else:
                 base, groups = between, rest
         if self._distance(answer, self._answer(base)) or self._distance(other, self._answer(variant)):
-            self._noisy, self._alone[:], self.counts[:] = True, 0, 0  # What was counted took the answers to be fixed.
+            # What was counted took the answers to be fixed.
+            self._noisy, self._alone[:], self.counts[:], self.agreements = True, 0, 0, 0
             self.counts[groups, NOISE] = 1
         else:
-            self.counts[groups, CHANGED] += 1
+            self.counts[groups, CHANGED] += 2  # It was seen twice.
+            self.agreements += 2
 
     def _compare(self, base: np.ndarray, variant: np.ndarray, expected: np.ndarray) -> int:
         """Most variants get the choice that is ``expected`` without them, and then one query is enough."""

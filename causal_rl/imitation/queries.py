@@ -14,6 +14,7 @@ MOST_PROBING, ASKING = 0.8, 0.6
 """The greatest share of the queries that goes on probes, and the share of the episodes that gathers answers."""
 
 RETRAININGS, ROWS_KEPT, FEWEST_ANSWERS = 3, 32, 8
+SURPRISING, MOST_EXPLAINED = 0.25, 2
 
 
 class Queries:
@@ -23,7 +24,8 @@ class Queries:
         self, runner: RolloutRunner, examples: Examples, budget: int, episodes: int, probe: bool, seed: int
     ) -> None:
         self._runner, self._examples, self._budget = runner, examples, budget
-        self._rounds, self._generator = int(np.ceil(ASKING * episodes)), np.random.default_rng([seed, 4])
+        self._rounds = min(int(np.ceil(ASKING * episodes)), max(episodes - 2, 1))
+        self._generator, self.probing = np.random.default_rng([seed, 4]), probe
         self._prober = Prober(self._ask, examples, seed) if probe else None
         self._answers: list[tuple[np.ndarray, np.ndarray]] = []
         self._shortfalls: tuple[object, np.ndarray] | None = None
@@ -32,6 +34,10 @@ class Queries:
     @property
     def probes(self) -> np.ndarray | None:
         return self._prober.counts.copy() if self._prober else None
+
+    @property
+    def agreements(self) -> int:
+        return self._prober.agreements if self._prober else 0
 
     def over(self, episodes: int) -> bool:
         return episodes >= self._rounds
@@ -44,22 +50,30 @@ class Queries:
         self._probe(int(self._budget * (MOST_PROBING / 2 if self._rounds else 1)), posterior, fits)
 
     def after_episode(
-        self, trial: Trial, disagreement: np.ndarray, posterior: Callable[[], Posterior], fits: Fits
+        self, trial: Trial, predictions: np.ndarray, posterior: Callable[[], Posterior], fits: Fits
     ) -> None:
-        """Probe if doubt is left, and ask about steps of the trial, the more so where the clones disagree."""
+        """Probe if doubt is left, and ask about steps of the trial, the more so where the ``predictions`` disagree."""
         if self.over(self._done):
             return
         left, steps = self._rounds - self._done, len(trial.actions)
         self._done += 1
+        probing = self._done % 3 == 1 or left == 1  # In batches, so that a bisection can finish.
         if self._prober:
             self._prober.meet(trial.features[self._generator.permutation(steps)[:ROWS_KEPT]])
-            allowance = int(self._budget * MOST_PROBING) - self._probed
-            if self._done % 3 == 1 or left == 1:  # In batches, so that a bisection can finish.
-                self._probe(allowance if left <= 3 else allowance // 2, posterior, fits)
-        share = min(steps, (self._budget - self._runner.queries) // left)
+            if probing:
+                self._probe(self._allowance() // (1 if left <= 3 else 2), posterior, fits)
+        disagreement = predictions.var(axis=0).sum(axis=1)
         chances = disagreement + disagreement.mean() + 1e-12
+        share, surprises = min(steps, (self._budget - self._runner.queries) // left), []
         for row in self._generator.choice(steps, share, replace=False, p=chances / chances.sum()):
-            self._answers.append((trial.features[row], self._runner.ask(trial.observations[row])))
+            self._answers.append(answer := (trial.features[row], self._runner.ask(trial.observations[row])))
+            errors = np.square(predictions[:, row] - self._examples.actions.targets(answer[1][None])).sum(axis=1)
+            surprises.append((errors.min(), answer))
+        if self._prober and probing:
+            worst = [answer for error, answer in sorted(surprises, key=lambda pair: -pair[0]) if error > SURPRISING]
+            before = self._runner.queries
+            self._prober.explain(self._allowance(), worst[:MOST_EXPLAINED], posterior().inclusion)
+            self._probed += self._runner.queries - before
 
     def examples(self) -> Examples:
         """The demonstrations, with the answers about observations that the trials met."""
@@ -77,6 +91,9 @@ class Queries:
             columns, targets = self._examples.encoder(features), self._examples.actions.targets(actions)
             self._shortfalls = key, fits.shortfalls_on(columns, targets)
         return self._shortfalls[1]
+
+    def _allowance(self) -> int:
+        return min(int(self._budget * MOST_PROBING) - self._probed, self._budget - self._runner.queries)
 
     def _probe(self, most: int, posterior: Callable[[], Posterior], fits: Fits) -> None:
         if self._prober:

@@ -85,7 +85,10 @@ class MaskDiscovery:
 
     @property
     def returns(self) -> "pd.DataFrame":
-        """The mean return of the policy, of a plain clone and of their difference, on the seeds that both ran."""
+        """The mean return of the policy, of a plain clone and of their difference, on the seeds that both ran.
+
+        Those episodes also chose the policy, so a small gain may be luck.
+        """
         import pandas as pd
 
         table = [[np.nan, np.nan, 0]] * 3 if self._returns is None else self._returns

@@ -7,7 +7,7 @@ from torch import nn
 
 from causal_rl.imitation.actors import Actor
 from causal_rl.imitation.cloning import Clone
-from causal_rl.imitation.explanations import explained_share, unpredicted
+from causal_rl.imitation.explanations import explained_share
 from causal_rl.imitation.finalists import finalists
 from causal_rl.imitation.posterior import Evidence, Explanations, Posterior, infer
 from causal_rl.imitation.queries import Queries
@@ -15,9 +15,8 @@ from causal_rl.imitation.race import Entrant, comparison, keeps_up, returns_of
 from causal_rl.imitation.shifts import MOST_ROWS, ROWS_PER_TRIAL, Transitions, shifts
 from causal_rl.imitation.trials import RolloutRunner, Trial
 
-DRAWS, UNSURE, PROMISING, DETERMINED = 256, 0.1, 0.2, 0.01
-EPISODES_PER_RIVAL, MOST_RIVALS, MOST_MODULE_RIVALS = 6, 4, 2
-MOST_LATE_ENTRIES = 3
+DRAWS, UNSURE = 256, 0.1
+EPISODES_PER_RIVAL, RIVALS, MODULE_RIVALS, LATE_ENTRIES = 6, 4, 2, (0.4, 0.7)
 RIVALS_ENTER = 4
 """The episode at which rivals are chosen, once the first trials have shown what shifts."""
 
@@ -39,7 +38,7 @@ class MaskSearch:
         self._tried: list[Transitions] = []
         self._shifts: np.ndarray | None = None
         self._table: tuple[object, Explanations] | None = None
-        self._examples, self._late_entries, self._rivals_entered = clone.examples, 0, False
+        self._examples, self._raced, self._rivals_entered = clone.examples, False, False
         self._posterior = self._infer()
 
     @property
@@ -54,11 +53,14 @@ class MaskSearch:
 
     def rivals(self) -> Sequence[Actor]:
         """The policies whose disagreement is worth targeting."""
-        self._enter([self._every, self.inclusion > 0.5, *self._rival_masks(MOST_MODULE_RIVALS + 1)])
+        self._enter([*self._rival_masks()[: RIVALS - 1], self.inclusion > 0.5])
         return [entrant.actor for entrant in self._entrants]
 
     def episode(self) -> tuple[np.ndarray, Trial]:
         """Run the policy that is most worth another episode, from its next seed."""
+        if self._gathering():  # On seeds of its own, or the race would be run where the expert has helped.
+            entrant = self._gatherer()
+            return entrant.mask, self._runner.run(entrant.actor, self._runner.generator)
         self._update_field()
         entrant = self._next_entrant()
         trial = self._runner.run(entrant.actor, self._runner.paired(len(entrant.returns)))
@@ -74,7 +76,7 @@ class MaskSearch:
             self._test_shifts()
         self._posterior = self._infer()
         if self._queries:
-            self._queries.after_episode(trial, self._disagreement(columns), self._infer, fits)
+            self._queries.after_episode(trial, self._predictions(columns), self._infer, fits)
         self._posterior = self._boundaries.climb(self._infer, None if self._queries else self._posterior)
 
     def conclude(self) -> tuple[Actor, np.ndarray, np.ndarray]:
@@ -84,10 +86,11 @@ class MaskSearch:
         """
         self._learn_answers()
         if not (compared := sum(bool(entrant.returns) for entrant in self._entrants) > 1):
-            self._enter([self._every, self.inclusion > 0.5])
+            self._enter([self.inclusion > 0.5])
         plain, likeliest = self._entrants[0], self.inclusion > 0.5
-        costs = {
-            entrant: regret - 0.01 * np.array_equal(entrant.mask, likeliest)
+        doubted = self.inclusion * (self.inclusion > UNSURE)
+        costs = {  # Ties go to the mask, unless it lacks features that are in doubt.
+            entrant: regret - 0.01 * np.array_equal(entrant.mask, likeliest) + 0.04 * min(doubted @ ~entrant.knows, 1)
             for entrant, regret in zip(self._entrants, self._infer().regrets, strict=True)
             if entrant is plain or not compared or keeps_up(entrant, plain)
         }
@@ -107,6 +110,8 @@ class MaskSearch:
                 "cause. The actions may be random, out of step with their rows, or chosen on something that was not "
                 "recorded; or there may be too few rows."
             ]
+        if self._tried and sum(bool(entrant.returns) for entrant in self._entrants) < min(2, len(self._entrants)):
+            return ["There were too few episodes to compare the policy with a plain clone."]
         return []
 
     def _infer(self) -> Posterior:
@@ -123,11 +128,12 @@ class MaskSearch:
                 returns_of(self._entrants) if self._entrants else None,
                 queries.probes if queries else None,
                 None if answers is None else answers[table.fit],
+                queries.agreements if queries else 0,
             )
         )
 
     def _test_shifts(self) -> None:
-        """Tests the features of the likeliest explanations, and seeks a rival without those that clearly shift."""
+        """Tests the features of the likeliest explanations, and seeks a rival without those that shift."""
         examples, table = self._boundaries.fits.examples, self._posterior.evidence.explanations
         weight = self._posterior.weights @ table.evident
         order = np.lexsort([-self._boundaries.promise, -weight])
@@ -136,80 +142,75 @@ class MaskSearch:
         shown = Transitions.of(examples.columns, examples.targets, examples.episode, MOST_ROWS)
         tried = Transitions(*map(np.concatenate, zip(*self._tried[:: 1 + len(self._tried) // 40], strict=True)))
         self._shifts = shifts(shown, tried, examples.encoder.owners, tested)
-        if (weight[shifted := self._shifts > 1] > UNSURE).any():
-            self._boundaries.seek_rivals([shifted])
+        sets = {shifted.tobytes(): shifted for shifted in (self._shifts > 0, self._shifts > 1)}.values()
+        self._boundaries.seek_rivals([shifted for shifted in sets if (weight[shifted] > UNSURE).any()])
 
-    def _disagreement(self, columns: np.ndarray) -> np.ndarray:
-        """For each row, the variance of the action among the folds of the likeliest explanations' clones."""
+    def _predictions(self, columns: np.ndarray) -> np.ndarray:
+        """``[clone, row, output]``, from every fold of the likeliest explanations' clones."""
         fits = self._boundaries.fits.fits
         weights = np.bincount(self._posterior.evidence.explanations.fit, self._posterior.weights)
         likely = [fits[place] for place in np.argsort(-weights)[:3] if weights[place] >= min(0.01, weights.max())]
-        return np.concatenate([fit.predictions(columns) for fit in likely]).var(axis=0).sum(axis=1)
+        return np.concatenate([fit.predictions(columns) for fit in likely])
+
+    def _gathering(self) -> bool:
+        """Whether episodes are still run for the expert to label, and not yet to compare policies."""
+        return bool(self._queries and not self._queries.over(len(self._tried)))
+
+    def _gatherer(self) -> Entrant:
+        """The likeliest mask's policy, which now and then learns from the answers so far."""
+        if self._queries and self._queries.retrains(len(self._tried)):
+            self._learn_answers()
+        if len(self._entrants) < 2:
+            self._enter([self.inclusion > 0.5])
+        return self._entrants[-1]
 
     def _update_field(self) -> None:
-        """Enter the plain clone and the likeliest mask, then its rivals, and later any mask that becomes likeliest."""
+        """Enter the likeliest mask, then its rivals, and at a few set times whatever has become likeliest."""
+        self._learn_answers()
         done, likeliest = len(self._tried), self.inclusion > 0.5
-        if self._queries and self._queries.retrains(done):
-            self._learn_answers()
-        wanted = [self._every, likeliest]
-        racing = not self._queries or self._queries.over(done)
-        if racing and not self._rivals_entered and done >= RIVALS_ENTER:
+        table, top = self._posterior.evidence.explanations, self._posterior.weights.argmax()
+        wanted = [likeliest, self._every]
+        if done >= RIVALS_ENTER and not self._modules:
+            wanted.append(table.evident[top] | (likeliest & ~table.unstable[top]))
+        if done >= RIVALS_ENTER and not self._rivals_entered:
             self._rivals_entered = True
-            count = min(
-                (self._episodes - done) // EPISODES_PER_RIVAL, MOST_MODULE_RIVALS if self._modules else MOST_RIVALS
-            )
-            probed = self._queries and self._queries.probes is not None
-            self._enter([*wanted, self.inclusion > UNSURE, *self._rival_masks(0 if probed else count)])
-        elif len(self._entrants) < 2:
+            most = 0 if self._queries and self._queries.probing else MODULE_RIVALS if self._modules else RIVALS
+            rivals = self._rival_masks()[: min(most, (self._episodes - done) // EPISODES_PER_RIVAL)]
+            self._enter([*wanted, self.inclusion > UNSURE, *rivals])
+        elif not self._raced or done in [int(share * self._episodes) for share in LATE_ENTRIES[self._modules :]]:
             self._enter(wanted)
-        elif racing and self._rivals_entered and self._late_entries < (1 if self._modules else MOST_LATE_ENTRIES):
-            self._late_entries += self._enter(wanted)
+        self._raced = True
 
-    def _rival_masks(self, count: int) -> list[np.ndarray]:
-        """Other likely explanations, and the clones that still fit well without what the best ones rely on."""
-        table, likeliest = self._posterior.evidence.explanations, self.inclusion > 0.5
-        errors = np.exp([fit.scores.mean() for fit in self._boundaries.fits.fits])
-        fitness = (errors.max() - errors[table.fit]) / (np.ptp(errors) + 1e-9)
-        worth = 0.1 * (table.unstable @ self._boundaries.promise).clip(0, 2) * fitness**3 * (table.shortfall == 0)
-        # A rival keeps all else that has promise, since dropping a cause costs more than keeping a spare. For frames
-        # that is every region: a convolutional network needs many that a small clone cannot use.
-        promising = (self._boundaries.promise > PROMISING) | (self._examples.observations.ndim > 2)
-        masks = table.evident | (promising & ~table.unstable & table.unstable.any(axis=1, keepdims=True))
-        ranked = masks[np.argsort(-self._posterior.weights - worth, kind="stable")]
-        new = {mask.tobytes(): mask for mask in ranked if 0 < mask.sum() < len(mask) and (mask != likeliest).any()}
-        return list(new.values())[:count]
+    def _rival_masks(self) -> list[np.ndarray]:
+        return self._boundaries.rival_masks(self._posterior, self._shifts)
 
     def _learn_answers(self) -> None:
         """Retire the policies that have not learned from all the expert's answers. The plain clone never does."""
         if self._queries and (examples := self._queries.examples()).answers > self._examples.answers:
             self._examples, self._entrants = examples, self._entrants[:1]
 
-    def _enter(self, masks: Sequence[np.ndarray]) -> bool:
+    def _enter(self, masks: Sequence[np.ndarray]) -> None:
         """Train a policy for each mask that has none. The first entrant is always the plain clone."""
-        before, clone, answers = len(self._entrants), self._clone, self._examples.answers
-        if answers and not self._entrants:
-            self._entrants.append(Entrant(self._every, self._every, clone.policies([self._every], self._network)[0], 0))
+        clone, answers = self._clone, self._examples.answers
+        if not self._entrants:
+            plain = clone.policies([self._every, *masks[: 0 if answers or self._modules else None]], self._network)[0]
+            self._entrants.append(Entrant(self._every, self._every, plain, 0))
         entered = {entrant.mask.tobytes() for entrant in self._entrants if entrant.answers == answers}
         new = [mask for key, mask in {mask.tobytes(): mask for mask in masks}.items() if key not in entered]
         if answers:
-            new = [mask for mask in new if not mask.all() or (self.inclusion > UNSURE).all()]
             actors = finalists(self._examples, new, self._network, clone.seed)
         else:
             actors = clone.policies(new, self._network)
         self._entrants += [
-            Entrant(mask, mask | (unpredicted(self._boundaries.fits, mask) < DETERMINED), actor, answers)
+            Entrant(mask, self._boundaries.fits.examples.determined(mask), actor, answers)
             for mask, actor in zip(new, actors, strict=True)
         ]
-        if len(self._entrants) > before:
-            self._posterior = self._infer()
-        return len(self._entrants) > before
+        self._posterior = self._infer()
 
     def _next_entrant(self) -> Entrant:
         """Episodes go to those of low expected regret, and an entrant never runs two seeds ahead of every other."""
         entrants, regrets = self._entrants, self._posterior.regrets
         counts = np.array([len(entrant.returns) for entrant in entrants])
-        if self._queries and not self._queries.over(len(self._tried)):
-            return entrants[-1]
         worth = np.exp((regrets.min() - regrets) / (0.08 + 0.25 / (counts + 0.25)))
         worth[0] = max(worth[0], 0.3) if counts[0] else np.inf
         ahead = counts > np.sort(counts)[-2] if len(counts) > 1 else counts < 0

@@ -41,8 +41,10 @@ class Schedule:
 
 
 def parts_of(rows: int, schedule: Schedule) -> np.ndarray:
-    """The part that each row is in. Short demonstrations get shorter runs, so that every part has several."""
-    return np.arange(rows) // int(np.clip(rows // 40, 1, BLOCK)) % schedule.parts
+    """The part that each row is in. The parts take turns in a shuffled order, which no episode length can match."""
+    run = np.arange(rows) // int(np.clip(rows // 40, 1, BLOCK))
+    turns = np.tile(np.arange(schedule.parts), (run[-1] // schedule.parts + 1, 1))
+    return np.random.default_rng(0).permuted(turns, axis=1).ravel()[run]
 
 
 @contextmanager
@@ -130,7 +132,7 @@ def _rows(examples: Examples, schedule: Schedule, generator: np.random.Generator
     """The batches ``[step, fold, row]``, and held-out rows ``[fold, row]``. Answers are never held out."""
     shown = len(examples) - examples.answers
     part = np.append(parts_of(shown, schedule), np.full(examples.answers, -1))
-    weights = np.where(part < 0, np.clip(ANSWERS_SHARE * shown / max(examples.answers, 1), 1, 10), 1)
+    weights = np.where(part < 0, np.clip(ANSWERS_SHARE * shown / max(examples.answers, 1), 1, 4), 1)
     batches, held_out = [], []
     for fold in range(schedule.folds):
         chances = examples.weights * weights * (part != fold)
@@ -154,6 +156,7 @@ class _Checkpoint:
             for live, kept in zip(self._live, self._kept or self._live, strict=True)
         ]
 
+    @torch.no_grad()
     def restore(self) -> None:
         for live, kept in zip(self._live, self._kept, strict=False):
             live.copy_(kept)
@@ -186,10 +189,15 @@ def stacked(
     """An untrained member for each table of inputs, and the function that `train` takes."""
     widths = [table.shape[1] for table in tables]
     network = StackedMLP(widths, (schedule.width, schedule.width, actions.outputs), schedule.folds, seed)
-    inputs = torch.zeros(len(tables[0]), len(tables), max(1, *widths), dtype=torch.float32)
-    for member, table in enumerate(tables):
+    distinct = tables[:1] if all(table is tables[0] for table in tables) else tables
+    inputs = torch.zeros(len(tables[0]), len(distinct), max(1, *widths), dtype=torch.float32)
+    for member, table in enumerate(distinct):
         inputs[:, member, : widths[member]] = torch.tensor(table)
-    return network, lambda rows: network(inputs.index_select(0, rows.ravel()).unflatten(0, rows.shape))
+
+    def outputs(rows: Tensor) -> Tensor:
+        return network(inputs.index_select(0, rows.ravel()).unflatten(0, rows.shape).expand(-1, -1, len(tables), -1))
+
+    return network, outputs
 
 
 def _input_map(examples: Examples, columns: np.ndarray, whiten: bool) -> np.ndarray:

@@ -94,7 +94,7 @@ def _policies(
 def _judged(task: Task, found: MaskDiscovery, undecidable: tuple[str, ...]) -> Row:
     """A mask is *exact* if it is the causes, and *right* if it may also keep noise. Neither looks at ``undecidable``.
 
-    ``right_from`` is the episode from which it stays right, or one more than were run. Images have no known mask.
+    ``right_from`` is the episode from which it stays right, and None if it ends wrong. Images have no known mask.
     """
     history = found.history
     cause, judged = history.columns.isin(task.causes), ~history.columns.isin(undecidable)
@@ -104,7 +104,8 @@ def _judged(task: Task, found: MaskDiscovery, undecidable: tuple[str, ...]) -> R
     right = ~wrong[:, judged & ~history.columns.isin(task.noise)].any(axis=1)
     sure = np.abs(last - 0.5) > SURE - 0.5
     counts = {"features": len(last), "sure": sure.sum(), "sure_and_wrong": (sure & wrong[-1]).sum()}
-    masks = {"exact": int(not wrong[-1, judged].any()), "right_from": np.flatnonzero(~right).max(initial=-1) + 1}
+    since = np.flatnonzero(~right).max(initial=-1) + 1 if right[-1] else None
+    masks = {"exact": int(not wrong[-1, judged].any()), "right_from": since}
     return counts | {"inclusion": last.tolist(), "cause": cause.tolist()} | (masks if judged[cause].any() else {})
 
 

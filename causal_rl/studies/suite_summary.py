@@ -20,8 +20,9 @@ def tables(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
     found = {"returns": _by_family(full, "return")}
     if "inclusion" in full and len(judged := full.dropna(subset="inclusion")):
         found |= {"masks": _masks(judged), "calibration": _calibration(judged)}
-        found["episodes"] = _by_family(judged, "right_from", "median") if "right_from" in judged else pd.DataFrame()
-        found["exact"] = _by_family(judged, "exact") if "exact" in judged else pd.DataFrame()
+        if "exact" in judged:  # A run that never gets the mask right takes for ever.
+            decided = judged.dropna(subset="exact").astype({"right_from": float}).fillna({"right_from": np.inf})
+            found |= {"exact": _by_family(decided, "exact"), "episodes": _by_family(decided, "right_from", "median")}
     if set(REFERENCES) < set(full["policy"]):
         found["gains"] = _gains(full)
     if not results["full"].all():
@@ -53,6 +54,7 @@ def _by_family(results: pd.DataFrame, measure: str, how: str = "mean") -> pd.Dat
 def _gains(results: pd.DataFrame, policies: tuple[str, ...] = ()) -> pd.DataFrame:
     """Each policy's gain on the plain clone, with a 95% interval over the paired episodes of the seeds that both have.
 
+    The interval is for these trained policies, and leaves out how much another training would differ.
     Where the plain clone is confused, ``closed`` is that gain as a share of the one that the true causes give.
     """
     rows = []

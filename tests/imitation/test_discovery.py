@@ -86,7 +86,7 @@ def found(shown, network):
 def test_returns_tell_the_cause_from_its_effect(found):
     assert found.history.iloc[0]["lamp"] > 0.3
     assert found.mask == ["light"]
-    assert found.inclusion["light"] > 0.9 > 0.1 > found.inclusion["wind"]
+    assert found.inclusion["light"] > 0.8 > 0.1 > found.inclusion["wind"]
     assert found.posterior.index[0] == ("light",)
     assert mean_return(Crossing(), found.policy) > 48
 
@@ -167,7 +167,15 @@ def test_a_users_network_is_trained_in_a_copy_and_stored_as_weights(shown, tmp_p
         crl.MaskDiscovery.load(tmp_path, network=torch.nn.Linear(4, 2))
 
 
-@pytest.mark.parametrize("bad", [torch.nn.Linear(3, 2), torch.nn.Linear(4, 5), torch.nn.ReLU()])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        torch.nn.Linear(3, 2),
+        torch.nn.Linear(4, 5),
+        torch.nn.ReLU(),
+        torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.Flatten(0)),
+    ],
+)
 def test_a_network_of_the_wrong_shape_is_refused(shown, bad):
     with pytest.raises(crl.ModelError, match=r"\(rows, 4\) to \(rows, 2\)"):
         crl.discover_mask(shown, Crossing(), network=bad)

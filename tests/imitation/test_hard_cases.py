@@ -97,3 +97,17 @@ def test_the_search_gives_the_posterior_of_a_clone_for_every_mask():
     assert visited < 256 / 2
     assert searched == pytest.approx(infer(Evidence(explanations_of(fits, []))).inclusion, abs=0.15)
     assert searched == pytest.approx([0.5, 1, 1, 0.5, 0, 0, 0, 0], abs=0.2)
+
+
+@pytest.mark.parametrize("shown_as", [lambda y: -abs(y), lambda y: 0 * y], ids=["one-sided", "constant"])
+def test_probes_find_a_cause_that_the_demonstrations_never_bring_out(shown_as):
+    def rule(x, y, last=None):
+        return int((x > 0) != (y > 0.1))
+
+    table = np.random.default_rng(0).normal(size=(600, 4))
+    table[:, 1] = shown_as(table[:, 1])
+    shown = crl.Demonstrations(table, [rule(*row[:2]) for row in table], features=Quiz.feature_names)
+    env = Quiz(rule, lambda env: env.np_random.normal())
+    found = crl.discover_mask(shown, env, episodes=12, expert=lambda observation: rule(*observation[:2]))
+    assert (found.mask, found.undetermined) == (["x", "y"], [])
+    assert mean_return(env, found.policy, 5, seed=0) > 50

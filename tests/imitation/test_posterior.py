@@ -44,7 +44,7 @@ def random_evidence(features, rng):
     reads = rng.random((3, features)) < 0.7
     returns = Returns(reads, reads | (rng.random((3, features)) < 0.3), rng.uniform(-1, 0, 3), errors, handicapped)
     probes = rng.poisson([0.4, 0.1, 2], (features, 3))
-    return Evidence(table, rng.integers(-1, 3, features), returns, probes, rng.uniform(0, 4, count))
+    return Evidence(table, rng.integers(-1, 3, features), returns, probes, rng.uniform(0, 4, count), 2)
 
 
 def brute_force(evidence):
@@ -64,14 +64,14 @@ def brute_force(evidence):
             if np.isfinite(error):
                 density = stats.t.pdf(mean, 5, posterior.TOPS[:, None] - posterior.REGRETS, np.hypot(error, 0.05))
                 by_top *= density @ regret_chances(evident, unstable, chances, reads, knows, handicapped)
-        for noises in NOISES[:1], NOISES[1:]:
+        for noises, agreed in (NOISES[:1], 1), (NOISES[1:], (1 - 2 * NOISES[1:].mean()) ** evidence.agreements):
             by_level = [
                 [np.mean([np.prod(outcomes(moved, noise) ** counts) for noise in noises]) for moved in LEVELS]
                 for counts in evidence.probes
             ]
             by_kind = np.array(by_level) @ np.transpose(SENSITIVITY)
             probed = by_kind[np.arange(len(evident)), masks * (1 + evident)]
-            joint[row] += weight * by_top.sum() * (np.where(masks, chances, 1 - chances) * probed).prod(axis=1)
+            joint[row] += agreed * weight * by_top.sum() * (np.where(masks, chances, 1 - chances) * probed).prod(axis=1)
     return joint / joint.sum(), masks
 
 
