@@ -1,41 +1,36 @@
-"""Wall time to a right mask, training included, beside de Haan et al.'s method in a plain Gymnasium loop."""
+"""The time of a whole mask discovery, beside that of training plain clones, and as the features grow tenfold."""
 
-import pandas as pd
+import resource
+from functools import partial
+from statistics import median
 
-from benchmarks.timing import report
-from causal_rl.studies.mask_scaling import RELIABLE
-from causal_rl.studies.scores import discovery_curve
-from causal_rl.studies.tasks import make_task
+import causal_rl as crl
+from benchmarks.timing import report, seconds
+from causal_rl.imitation.cloning import plain_clone
+from causal_rl.studies.families import make_family, random_task
 
-CASES = (
-    ("mountain-car", 3, "de_haan"),
-    ("mountain-car", 30, "de_haan_standardised"),
-    ("mountain-car-leak", 30, "de_haan_standardised"),
-)
-"""The baseline has raw or standardised features, whichever does better in the `mask-scaling` study."""
-SEEDS = range(1000, 1010)
-OURS, THEIR_EPISODES = ("posterior", 10), 100
+SEEDS, CLONES = range(1000, 1003), 10
+TASKS = {
+    "a random model": lambda seed: random_task("discrete", seed, features=30, steps=4000),
+    "`cartpole`": partial(make_family, "cartpole"),
+}
 
 
-def until_reliable(curves):
-    """The episodes and mean seconds after which 80% of runs are first right, or those of the whole runs."""
-    means = pd.concat(map(pd.DataFrame, curves)).groupby("episodes")[["right", "seconds"]].mean()
-    reached = means[means["right"] >= RELIABLE]
-    if reached.empty:
-        return f"over {means.index[-1]}", means["seconds"].iloc[-1]
-    return reached.index[0], reached["seconds"].iloc[0]
+def discovering(task):
+    return seconds(partial(crl.discover_mask, task.demonstrations, task.env))
+
+
+def cloning(task):
+    return seconds(partial(plain_clone, task.demonstrations, task.env.action_space, task.demonstrations.groups))
 
 
 if __name__ == "__main__":
-    discovery_curve(make_task("mountain-car", 3, 0), *OURS, evaluations=1, seed=0)
-    for name, features, baseline in CASES:
-        runs = [
-            [
-                discovery_curve(make_task(name, features, seed), *side, evaluations=1, seed=seed)
-                for side in (OURS, (baseline, THEIR_EPISODES))
-            ]
-            for seed in SEEDS
-        ]
-        (few, ours), (many, theirs) = map(until_reliable, zip(*runs, strict=True))
-        work = f"A right mask in 80% of runs: `{name}`, {features} features"
-        report(work, "de Haan et al.", ours, theirs, 5, f"{few} episodes against {many}")
+    cloning(TASKS["`cartpole`"](0))
+    usual = {}
+    for name, make in TASKS.items():
+        tasks = list(map(make, SEEDS))
+        usual[name], theirs = (median(map(timed, tasks)) for timed in (discovering, cloning))
+        report(f"`discover_mask`: {name}, 30 features", "ten plain clones", usual[name], CLONES * theirs, 1)
+    wide = discovering(random_task("discrete", SEEDS[0], features=300, steps=4000))
+    peak = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB at the peak"
+    report("`discover_mask`: a random model, 300 features", "ten times 30", wide, 10 * usual["a random model"], 1, peak)

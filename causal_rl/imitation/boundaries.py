@@ -116,13 +116,14 @@ class Boundaries:
         fitness = (errors.max() - errors[table.fit]) / (np.ptp(errors) + 1e-9)
         same = np.unique(table.unstable, axis=0, return_inverse=True)[1].ravel()
         plausible = np.bincount(same, posterior.weights)[same] ** 0.2
-        worth = 0.2 * plausible * (table.unstable @ self.promise).clip(0, 2) * fitness**3 * (table.shortfall == 0)
+        worth = (table.unstable @ self.promise).clip(0, 2) * fitness**3 * (table.shortfall == 0)
         # A rival keeps all else that has promise, since dropping a cause costs more than keeping a spare. For frames
         # that is every region: a convolutional network needs many that a small clone cannot use.
         promising = (self.promise > STRONG) | (self.fits.examples.observations.ndim > 2)
         promising &= True if shifts is None else shifts < 1
         masks = table.evident | (promising & ~table.unstable & table.unstable.any(axis=1, keepdims=True))
-        ranked = masks[np.argsort(-posterior.weights - worth, kind="stable")]
+        # The boldest comes first, or copies of one feature could take every place and all fail alike.
+        ranked = masks[[worth.argmax(), *np.argsort(-posterior.weights - 0.2 * plausible * worth, kind="stable")]]
         return list(
             {mask.tobytes(): mask for mask in ranked if 0 < mask.mean() < 1 and any(mask != likeliest)}.values()
         )

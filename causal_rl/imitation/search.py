@@ -20,8 +20,6 @@ EPISODES_PER_RIVAL, RIVALS, MODULE_RIVALS, LATE_ENTRIES = 6, 4, 2, (0.4, 0.7)
 RIVALS_ENTER = 4
 """The episode at which rivals are chosen, once the first trials have shown what shifts."""
 
-MOST_TESTED_COLUMNS = 128
-
 
 class MaskSearch:
     """Chooses each episode's policy, and keeps the posterior. ``episodes`` is the budget."""
@@ -137,11 +135,9 @@ class MaskSearch:
         examples, table = self._boundaries.fits.examples, self._posterior.evidence.explanations
         weight = self._posterior.weights @ table.evident
         order = np.lexsort([-self._boundaries.promise, -weight])
-        within = np.cumsum(np.bincount(examples.encoder.owners)[order]) <= MOST_TESTED_COLUMNS
-        tested = np.isin(np.arange(len(weight)), order[within]) & table.evident.any(axis=0)
         shown = Transitions.of(examples.columns, examples.targets, examples.episode, MOST_ROWS)
         tried = Transitions(*map(np.concatenate, zip(*self._tried[:: 1 + len(self._tried) // 40], strict=True)))
-        self._shifts = shifts(shown, tried, examples.encoder.owners, tested)
+        self._shifts = shifts(shown, tried, examples.encoder.owners, order[table.evident.any(axis=0)[order]])
         sets = {shifted.tobytes(): shifted for shifted in (self._shifts > 0, self._shifts > 1)}.values()
         self._boundaries.seek_rivals([shifted for shifted in sets if (weight[shifted] > UNSURE).any()])
 

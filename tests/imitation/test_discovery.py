@@ -1,5 +1,6 @@
 import json
 import pickle
+import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -337,3 +338,16 @@ def test_the_command_takes_an_environment_from_a_file(shown, tmp_path, capsys):
         ]
     )
     assert capsys.readouterr().out.endswith("Kept: light\n")
+
+
+def test_the_guides_lander_goes_from_a_file_to_a_policy_and_a_plot(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("Box2D")
+    script = Path(__file__).parents[2] / "examples" / "lander" / "leaky.py"
+    monkeypatch.chdir(tmp_path)
+    env = runpy.run_path(str(script), run_name="__main__")["env"]()
+    main(["discover", "lander.csv", "--env", f"{script}:env", "--out", "found"])
+    result = crl.MaskDiscovery.load("found")
+    assert "leak" not in capsys.readouterr().out.splitlines()[-1]
+    assert "leak" not in result.policy.reads
+    assert mean_return(env, result.policy) > 100
+    assert Path("found/inclusion.png").exists()

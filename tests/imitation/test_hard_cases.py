@@ -111,3 +111,18 @@ def test_probes_find_a_cause_that_the_demonstrations_never_bring_out(shown_as):
     found = crl.discover_mask(shown, env, episodes=12, expert=lambda observation: rule(*observation[:2]))
     assert (found.mask, found.undetermined) == (["x", "y"], [])
     assert mean_return(env, found.policy, 5, seed=0) > 50
+
+
+class Copies(Quiz):
+    observation_space = spaces.Box(-np.inf, np.inf, (11,), np.float64)
+    feature_names = ("x", "y", "idle", *(f"copy_{place}" for place in range(8)))
+
+
+def test_many_copies_of_a_leak_do_not_crowd_out_the_causes():
+    def leak(env):
+        return np.full(8, env.right if env.recording else env.np_random.integers(2))
+
+    studio, env = Copies(total, leak, recording=True), Copies(total, leak)
+    found = crl.discover_mask(record(studio, lambda _: studio.right, transitions=1200), env, episodes=15)
+    assert found.mask == ["x", "y"]
+    assert mean_return(env, found.policy, 5, seed=0) > 57

@@ -34,10 +34,19 @@ def learner(position, rng):
     ids=["stable", "follows the expert", "frozen"],
 )
 def test_only_a_changed_mechanism_is_flagged(shown, tried, level, seed):
-    found = shifts(walk(expert, shown, seed), walk(learner, tried, seed + 10), np.arange(3), np.ones(3, bool))
+    found = shifts(walk(expert, shown, seed), walk(learner, tried, seed + 10), np.arange(3), np.arange(3))
     assert found.tolist() == [0, 0, level]
 
 
 def test_too_few_steps_test_nothing():
     shown, tried = (walk(expert, lambda action, rng: action, 0, steps) for steps in (500, 5))
-    assert shifts(shown, tried, np.arange(3), np.ones(3, bool)).tolist() == [-1] * 3
+    assert shifts(shown, tried, np.arange(3), np.arange(3)).tolist() == [-1] * 3
+
+
+def test_moves_on_a_grid_are_no_shift_though_no_line_fits_them():
+    def ring(chance, seed):
+        actions = np.random.default_rng(seed).random(1500) < chance
+        cells = np.eye(5)[np.append(0, np.where(actions, 1, -1).cumsum()[:-1]) % 5]
+        return Transitions.of(cells, 1.0 * actions[:, None], np.zeros(1500), 1500)
+
+    assert shifts(ring(0.95, 0), ring(0.2, 1), np.arange(5), np.arange(5)).tolist() == [0] * 5
