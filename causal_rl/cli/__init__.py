@@ -28,4 +28,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _in_flags(message: str) -> str:
     """Advice that names a keyword argument, as the option that stands for it."""
     message = re.sub(r'\b(over|method)="(\w+)"', r"--\1 \2", message).replace("full_state=True", "--full-state")
+    message = message.replace("with `features`", "with --feature")
     return re.sub(r"`(episodes|tolerance|resolution)`", r"--\1", message)

@@ -9,6 +9,7 @@ import causal_rl as crl
 from causal_rl.cli.arguments import load_environment, load_expert
 from causal_rl.cli.commands import Json, app
 from causal_rl.cli.output import json_rows, print_json
+from causal_rl.errors import FileError
 from causal_rl.imitation.results import DiscoveryInterrupted
 
 
@@ -21,7 +22,7 @@ def discover(
     episodes: int = 30,
     expert: str | None = None,
     queries: int = 300,
-    probe: bool = True,
+    no_probe: bool = False,
     actions: Annotated[tuple[str, ...], Parameter(name="--action")] = (),
     features: Annotated[tuple[str, ...], Parameter(name="--feature")] = (),
     start: Literal["direct", "targeted", "demonstrated"] = "direct",
@@ -44,8 +45,8 @@ def discover(
         `file.py:name` of a function from an observation to an action, if the expert can be asked.
     queries
         The most times that it is asked (default 300).
-    probe
-        Whether it may be asked about observations that never occurred (the default).
+    no_probe
+        Ask it only about observations that really occurred.
     actions
         The action's column, if it has no usual name. May be repeated.
     features
@@ -63,6 +64,8 @@ def discover(
     environment = load_environment(env)
     asked = load_expert(expert) if expert else None
     if out:
+        if out.is_file():
+            raise FileError(f"{out} is a file, and --out takes a folder. Pick another path.")
         out.mkdir(parents=True, exist_ok=True)
     try:
         result = crl.discover_mask(
@@ -71,7 +74,7 @@ def discover(
             episodes=episodes,
             expert=asked,
             queries=queries,
-            probe=probe,
+            probe=not no_probe,
             seed=seed,
             start=start,
             method=method,
@@ -79,6 +82,7 @@ def discover(
     except (DiscoveryInterrupted, KeyboardInterrupt) as error:
         if out and hasattr(error, "partial"):
             error.partial.save(out)
+            error.add_note(f"That partial result is saved in {out}.")
         raise
     if out:
         result.save(out)
@@ -90,7 +94,8 @@ def discover(
             undetermined=result.undetermined,
             reads=result.policy.reads,
             returns=json_rows(result.returns.reset_index(names="of")),
+            queries=result.queries,
             remarks=result.remarks,
         )
     else:
-        print(f"{result}\n\nKept: {', '.join(result.mask) or 'nothing'}")
+        print(f"{result}\n\nMask: {', '.join(result.mask) or 'nothing'}")

@@ -1,5 +1,6 @@
 """A trained perceptron in plain NumPy, which is many times faster than torch on one observation at a time."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -63,6 +64,8 @@ class Actions:
 
     def decode(self, outputs: np.ndarray) -> Any:
         """The likeliest action."""
+        if math.isnan(outputs[0]):
+            raise ModelError("The policy has no action for this observation: a feature that it reads is not finite.")
         if self.counts and not self.shape:
             return int(outputs.argmax() + self.low[0])
         if self.counts:

@@ -114,16 +114,21 @@ class Boundaries:
         table, likeliest = posterior.evidence.explanations, posterior.inclusion > 0.5
         errors = np.exp([fit.scores.mean() for fit in self.fits.fits])
         fitness = (errors.max() - errors[table.fit]) / (np.ptp(errors) + 1e-9)
-        same = np.unique(table.unstable, axis=0, return_inverse=True)[1].ravel()
+        sets, same = np.unique(table.unstable, axis=0, return_inverse=True)
         plausible = np.bincount(same, posterior.weights)[same] ** 0.2
-        worth = (table.unstable @ self.promise).clip(0, 2) * fitness**3 * (table.shortfall == 0)
-        # A rival keeps all else that has promise, since dropping a cause costs more than keeping a spare. For frames
-        # that is every region: a convolutional network needs many that a small clone cannot use.
-        promising = (self.promise > STRONG) | (self.fits.examples.observations.ndim > 2)
+        sound = fitness**3 * (table.shortfall == 0)
+        worth = boldness = (table.unstable @ self.promise).clip(0, 2) * sound
+        # A rival keeps all else that has promise, since dropping a cause costs more than keeping a spare.
+        promising = self.promise > STRONG
+        if self.fits.examples.observations.ndim > 2:
+            # A convolutional network gets every other region, so what those give away is not really left out.
+            promising[:] = True
+            lost = [self.promise @ self.fits.examples.unpredicted(~suspects) for suspects in sets]
+            boldness = np.array(lost)[same] * sound
         promising &= True if shifts is None else shifts < 1
         masks = table.evident | (promising & ~table.unstable & table.unstable.any(axis=1, keepdims=True))
         # The boldest comes first, or copies of one feature could take every place and all fail alike.
-        ranked = masks[[worth.argmax(), *np.argsort(-posterior.weights - 0.2 * plausible * worth, kind="stable")]]
+        ranked = masks[[boldness.argmax(), *np.argsort(-posterior.weights - 0.2 * plausible * worth, kind="stable")]]
         return list(
             {mask.tobytes(): mask for mask in ranked if 0 < mask.mean() < 1 and any(mask != likeliest)}.values()
         )

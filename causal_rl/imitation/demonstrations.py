@@ -162,7 +162,8 @@ class Demonstrations:
             problem = (
                 f"{self.observations[row, place]:g}, like most of the column, is outside the range of the "
                 f"environment's feature {place}, {low[place]:g}..{high[place]:g}. Features are matched by place, so "
-                "put them in its order with `features`, or correct its observation_space."
+                "put them in its order with `features`, or correct its observation_space. Or it may be the wrong "
+                "environment."
             )
             raise self._origin.error(problem, row, self.features[place])
 

@@ -119,12 +119,12 @@ def discover_mask(
         logbook = Logbook(demonstrations, trained.examples, search, runner, method, began)
         try:
             logbook.spend(episodes, targeted=start == "targeted")
-            return logbook.result()
+            return logbook.result(episodes)
         except KeyboardInterrupt as error:  # It must stay one, or a loop around this call would go on.
-            error.partial = logbook.result()  # type: ignore[attr-defined]
+            error.partial = logbook.result(episodes)  # type: ignore[attr-defined]
             raise
         except Exception as error:
-            raise DiscoveryInterrupted(error, logbook.result()) from error
+            raise DiscoveryInterrupted(error, logbook.result(episodes)) from error
 
 
 def _trained(
@@ -142,7 +142,8 @@ def _trained(
         return network, None
     if network is not None:
         if not isinstance(network, nn.Module):
-            raise QueryError(f"`network` must be a torch module or the result of `clone`, not {network!r:.60}.")
+            hint = " Call it first." if callable(network) else ""
+            raise QueryError(f"`network` must be a torch module or the result of `clone`, not {network!r:.60}.{hint}")
         if method == "de_haan":
             raise QueryError('The baseline has a network of its own. Leave out `network`, or use method="posterior".')
         check_network(checked_examples(demonstrations, action_space, method), network)
@@ -162,8 +163,8 @@ def _check(demonstrations: Any, method: str, start: Any, expert: Any) -> None:
         raise QueryError('The baseline learns from returns alone. Leave out `expert`, or use method="posterior".')
     if expert is not None and (not callable(expert) or (isfunction(expert) and _required(expert) > 1)):
         raise QueryError(
-            "`expert` must be a function from one observation to an action. For a model's policy, pass "
-            "crl.to_agent(model, policy)."
+            "`expert` must be a function that takes one observation, and nothing else, and gives an action. For a "
+            "model's policy, pass crl.to_agent(model, policy)."
         )
 
 

@@ -76,9 +76,10 @@ class Logbook:
                 self._rows[-1][2] = time.perf_counter() - self._began
                 advance(1)
 
-    def result(self) -> MaskDiscovery:
+    def result(self, planned: int) -> MaskDiscovery:
         search, names = self._search, np.array(list(self._shown.groups), object)
         actor, reads, returns = search.conclude()
+        stopped = [f"It was stopped early, with {planned} episodes planned."] * (len(self._rows) < planned)
         frames, owners = self._shown.observations, self._examples.encoder.entry_owners
         return MaskDiscovery(
             MaskedPolicy(self._runner.view, actor, tuple(names[reads])),
@@ -91,5 +92,5 @@ class Logbook:
             returns,
             None if frames.ndim == 2 else Picture(frames[len(frames) // 2].copy(), owners.reshape(frames.shape[1:])),
             self._runner.queries,
-            tuple(search.remarks()),
+            (*stopped, *search.remarks()),
         )

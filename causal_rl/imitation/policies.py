@@ -68,8 +68,10 @@ class View:
             features = flatten(observation)
         except (TypeError, KeyError, IndexError, ValueError):
             raise ModelError(f"{observation!r:.80} is not an observation as the environment gives them.") from None
+        if features.ndim > 1:
+            raise ModelError(f"The observation has the shape {features.shape}. Call the policy on one at a time.")
         if len(features) != len(order):
-            raise ModelError(f"The observation has {len(features)} features, and the policy reads {len(order)}.")
+            raise ModelError(f"The observation has {len(features)} features, and the environment gave {len(order)}.")
         return features[order]
 
     def observation(self, features: np.ndarray, space: spaces.Space) -> Any:

@@ -185,7 +185,9 @@ class MaskDiscovery:
             lines.append(f"The policy does without {listing(missing, 6)}.")
         if self._returns is not None and (count := int(self._returns[0, 2])):
             ours, plain = self._returns[:2, 0]
-            lines.append(f"It earned {ours:.4g} and a plain clone {plain:.4g}, over {count} paired episodes.")
+            lines.append(
+                f"It earned {ours:.4g} and a plain clone {plain:.4g}, over {count} paired episode{'s' * (count > 1)}."
+            )
         return "\n".join(lines)
 
 

@@ -35,6 +35,7 @@ class MaskSearch:
         self._entrants: list[Entrant] = []
         self._tried: list[Transitions] = []
         self._shifts: np.ndarray | None = None
+        self._tested = 0
         self._table: tuple[object, Explanations] | None = None
         self._examples, self._raced, self._rivals_entered = clone.examples, False, False
         self._posterior = self._infer()
@@ -82,6 +83,9 @@ class MaskSearch:
 
         Once any have been compared, only one that kept up with the plain clone is chosen, whatever the model expects.
         """
+        if 0 < self._tested < len(self._tried):  # It was stopped between two tests.
+            self._test_shifts()
+            self._posterior = self._infer()
         self._learn_answers()
         if not (compared := sum(bool(entrant.returns) for entrant in self._entrants) > 1):
             self._enter([self.inclusion > 0.5])
@@ -110,6 +114,9 @@ class MaskSearch:
             ]
         if self._tried and sum(bool(entrant.returns) for entrant in self._entrants) < min(2, len(self._entrants)):
             return ["There were too few episodes to compare the policy with a plain clone."]
+        mask, tried = self.inclusion > 0.5, [entrant.mask for entrant in self._entrants[1:] if entrant.returns]
+        if self._tried and not mask.all() and not any((other >= mask).all() for other in tried):
+            return ["The episodes ran out before this mask had been tried. More may find a better policy."]
         return []
 
     def _infer(self) -> Posterior:
@@ -133,7 +140,7 @@ class MaskSearch:
     def _test_shifts(self) -> None:
         """Tests the features of the likeliest explanations, and seeks a rival without those that shift."""
         examples, table = self._boundaries.fits.examples, self._posterior.evidence.explanations
-        weight = self._posterior.weights @ table.evident
+        self._tested, weight = len(self._tried), self._posterior.weights @ table.evident
         order = np.lexsort([-self._boundaries.promise, -weight])
         shown = Transitions.of(examples.columns, examples.targets, examples.episode, MOST_ROWS)
         tried = Transitions(*map(np.concatenate, zip(*self._tried[:: 1 + len(self._tried) // 40], strict=True)))

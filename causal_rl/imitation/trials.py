@@ -8,10 +8,9 @@ import gymnasium
 import numpy as np
 
 from causal_rl.bridges.time_limits import own_time_limit
-from causal_rl.errors import ModelError, QueryError, listing
+from causal_rl.errors import CausalRLError, ModelError, QueryError, listing
 from causal_rl.exploration.loop import Episode, Parts, Schedule, play
 from causal_rl.imitation.actors import Actor
-from causal_rl.imitation.columns import Origin
 from causal_rl.imitation.demonstrations import Demonstrations
 from causal_rl.imitation.policies import View
 from causal_rl.scm.timed import Do
@@ -83,8 +82,14 @@ class RolloutRunner:
         """The expert's action, checked as a demonstrated one is."""
         assert self.expert
         self.queries += 1
-        answer = Demonstrations([[0.0]], [self.expert(observation)], origin=Origin(subject="the expert's answers"))
-        return answer.check_actions(self.env.action_space)[0]
+        answer = self.expert(observation)
+        try:
+            return Demonstrations([[0.0]], [answer]).check_actions(self.env.action_space)[0]
+        except CausalRLError:
+            pair = " Give the action alone, as in lambda seen: agent.predict(seen)[0]." * isinstance(answer, tuple)
+            raise ModelError(
+                f"the expert answered {answer!r:.80}, which is not in {self.env.action_space}.{pair}"
+            ) from None
 
     def paired(self, place: int) -> np.random.Generator:
         """What starts the episode that has this ``place`` among a policy's own, whichever policy that is."""

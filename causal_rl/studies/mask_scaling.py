@@ -21,7 +21,7 @@ class ScalingConfig(Config):
     """A case is a task and a number of features. ``evaluations`` episodes score the final policy."""
 
     methods: tuple[str, ...] = ("de_haan", "de_haan_standardised", "posterior")
-    seeds: int = 5
+    seeds: int = 3
     cases: tuple[tuple[str, int], ...] = (("mountain-car", 3), ("mountain-car", 30), ("mountain-car", 300))
     episodes: int = 100
     evaluations: int = 10

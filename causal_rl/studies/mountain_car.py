@@ -54,7 +54,7 @@ class CarConfig(Config):
     positions: tuple[float, ...] = (-1.1, -0.8, -0.5, -0.2, 0.1, 0.4)
     velocities: tuple[float, ...] = (-0.05, 0.0, 0.05)
     starts: tuple[Literal["direct", "targeted", "demonstrated"], ...] = ("direct", "targeted", "demonstrated")
-    usual_seeds: int = 20
+    usual_seeds: int = 10
     baseline_map_seeds: int = 10
     our_map_seeds: int = 3
 

@@ -224,12 +224,18 @@ def test_a_failing_environment_loses_no_episodes(shown, network):
     with pytest.raises(DiscoveryInterrupted, match="the rig broke") as caught:
         crl.discover_mask(shown, Crossing(fails_at=4), network=network)
     assert len(caught.value.partial.trials) == 3
+    assert "stopped early" in repr(caught.value.partial)
 
 
-@pytest.mark.parametrize("answer", [7, 3.5, np.nan, [3, 4]])
+def test_the_policy_refuses_what_is_not_a_number(found):
+    with pytest.raises(crl.ModelError, match="not finite"):
+        found.policy({"lamp": [3], "light": [np.nan], "wind": [0, 0]})
+
+
+@pytest.mark.parametrize("answer", [7, 3.5, np.nan, [3, 4], (np.array(3), None)])
 def test_a_bad_answer_is_named_and_loses_no_episodes(answer, shown, network):
     env = Crossing()
-    with pytest.raises(DiscoveryInterrupted, match="In the expert's answers") as caught:
+    with pytest.raises(DiscoveryInterrupted, match="the expert answered") as caught:
         crl.discover_mask(
             shown, env, network=network, expert=lambda seen: answer if env.episodes == 3 else expert(seen)
         )
@@ -335,9 +341,10 @@ def test_the_command_takes_an_environment_from_a_file(shown, tmp_path, capsys):
             "8",
             "--expert",
             f"{__file__}:expert",
+            "--no-probe",
         ]
     )
-    assert capsys.readouterr().out.endswith("Kept: light\n")
+    assert capsys.readouterr().out.endswith("Mask: light\n")
 
 
 def test_the_guides_lander_goes_from_a_file_to_a_policy_and_a_plot(tmp_path, monkeypatch, capsys):
