@@ -217,9 +217,9 @@ def plot_inclusion(history: Mapping[str, np.ndarray], sure: float) -> Figure:
         axes.plot(history[name], color="#a0aec0", lw=0.8)
     axes.annotate("undetermined", (0.99, 0.5), xycoords="axes fraction", ha="right", color="#718096")
     lines = [axes.plot(history[name], lw=1.2)[0] for name in named]
-    for place, line in enumerate(lines):  # Each has its dots at other episodes, so that lines which coincide show.
-        x, y = (part[place % len(part) :: len(lines)] for part in line.get_data())
-        axes.plot(x, y, "o", ms=4.5, color=line.get_color(), zorder=3)
+    for place, name in enumerate(named):  # Each has its dots at other episodes, so that lines which coincide show.
+        episodes = np.arange(place % len(history[name]), len(history[name]), len(named))
+        axes.plot(episodes, history[name][episodes], "o", ms=4.5, color=lines[place].get_color(), zorder=3)
     figure.legend(lines, map(verbatim, named), loc="outside right upper", frameon=False)
     axes.set(xlabel="episodes", ylabel="probability of being a cause", ylim=(-0.03, 1.03))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

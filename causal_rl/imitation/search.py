@@ -144,7 +144,7 @@ class MaskSearch:
         order = np.lexsort([-self._boundaries.promise, -weight])
         shown = Transitions.of(examples.columns, examples.targets, examples.episode, MOST_ROWS)
         tried = Transitions(*map(np.concatenate, zip(*self._tried[:: 1 + len(self._tried) // 40], strict=True)))
-        self._shifts = shifts(shown, tried, examples.encoder.owners, order[table.evident.any(axis=0)[order]])
+        self._shifts = shifts(shown, tried, examples.encoder.owners, order[table.evident.sum(axis=0)[order] > 0])
         sets = {shifted.tobytes(): shifted for shifted in (self._shifts > 0, self._shifts > 1)}.values()
         self._boundaries.seek_rivals([shifted for shifted in sets if (weight[shifted] > UNSURE).any()])
 

@@ -71,7 +71,7 @@ def _starts(results: pd.DataFrame) -> Measurements:
         right = partial(by_seed, results, "right", method="de_haan_map", map=task)
         return 100 * (right(start="targeted") - right(start="direct"))
 
-    yield measured("Points of right masks that targeting gains", gain("mountain-car, 200 steps"), above=0)
+    yield measured("Points of right masks that targeting gains", gain("mountain-car, 200 steps"), above=5)
     yield measured("With a leaked action and a limit of 100 steps", gain("mountain-car-leak, 100 steps"))
 
 

@@ -24,14 +24,12 @@ class SuiteConfig(Config):
     """Each policy is scored on the same ``evaluations`` episodes. A family whose extra is not installed is left out.
 
     The families in ``confused`` are also run with each of the ``fewer_queries``. De Haan et al.'s method gets
-    ``baseline_episodes``. Images take long, so they have only ``image_seeds``, and no method that asks the expert or
-    that cannot take them.
+    ``baseline_episodes``. Images are left out of that method, and of those that ask the expert.
     """
 
     methods: tuple[str, ...] = ("posterior", "references", "dagger", "de_haan", "keyframes")
-    seeds: int = 3
+    seeds: int = 2
     families: tuple[str, ...] = (*FAMILIES, *IMAGE_FAMILIES)
-    image_seeds: int = 2
     episodes: int = 30
     queries: int = 300
     baseline_episodes: int = 120
@@ -49,11 +47,9 @@ class SuiteConfig(Config):
 def run(config: SuiteConfig, method: str, seed: int) -> list[Row]:
     rows = []
     for family in filter(is_available, config.families):
-        images = family in IMAGE_FAMILIES
-        if images and seed - config.first_seed >= config.image_seeds:
-            continue
-        task = make_family(family, seed)
-        budgets = [] if images else [*config.fewer_queries * (family in config.confused), config.queries]
+        task, budgets = make_family(family, seed), []
+        if family not in IMAGE_FAMILIES:
+            budgets = [*config.fewer_queries * (family in config.confused), config.queries]
         began = time.process_time()
         for name, policy, more in _policies(config, task, method, budgets, seed):
             seconds, returns = time.process_time() - began, episode_returns(task.env, policy, config.evaluations, seed)

@@ -4,5 +4,5 @@ from causal_rl.studies.families import UNSEEN_FAMILIES
 from causal_rl.studies.mask_suite import SuiteConfig, suite_study
 
 STUDY = suite_study(
-    "mask-unseen", SuiteConfig(families=tuple(UNSEEN_FAMILIES), confused=()), next(iter(UNSEEN_FAMILIES))
+    "mask-unseen", SuiteConfig(seeds=3, families=tuple(UNSEEN_FAMILIES), confused=()), next(iter(UNSEEN_FAMILIES))
 )
