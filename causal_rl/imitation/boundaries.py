@@ -10,7 +10,7 @@ import numpy as np
 
 from causal_rl.imitation.encoding import Examples
 from causal_rl.imitation.explanations import explanations_of, needs
-from causal_rl.imitation.fits import FAINT, Fits
+from causal_rl.imitation.fits import FAINT, Fits, distinct
 from causal_rl.imitation.posterior import Evidence, Explanations, Posterior, infer
 
 STRENGTHS = (0.06, 0.15, 0.3)
@@ -21,7 +21,7 @@ WORTH_A_LOOK, IDLE = 0.05, 2.0
 
 MOST_ADDED, MOST_DROPPED, MOST_RIVALS, LONGEST_CHAIN, MOST_ROUNDS = 6, 24, 12, 3, 6
 ALLOWANCE = 90
-"""What climbing may spend at first, in  trainings of a small clone."""
+"""What climbing may spend at first, in trainings of a small clone."""
 
 STRONG, MANY, MOST_RECONSIDERED = 0.2, 10, 6
 RECENT_ACTIONS, UNCLEAR = 5, (0.7, 4.0)
@@ -78,8 +78,7 @@ class Boundaries:
         """Fit the likely explanations' neighbours, and then reconsider close calls. ``found`` is the posterior."""
         found = found or posterior()
         for _ in range(MOST_ROUNDS):
-            weights = np.bincount(found.evidence.explanations.fit, found.weights)
-            likely = [fit for fit in np.argsort(-weights)[:3] if weights[fit] >= min(WORTH_A_LOOK, weights.max())]
+            likely = found.likeliest_fits(WORTH_A_LOOK)
             top = found.evidence.explanations.unstable[found.weights.argmax()]
             if top.any() and top.tobytes() not in self._leaders and len(self._leaders) < 3:
                 self._leaders |= {top.tobytes()}
@@ -129,9 +128,7 @@ class Boundaries:
         masks = table.evident | (promising & ~table.unstable & table.unstable.any(axis=1, keepdims=True))
         # The boldest comes first, or copies of one feature could take every place and all fail alike.
         ranked = masks[[boldness.argmax(), *np.argsort(-posterior.weights - 0.2 * plausible * worth, kind="stable")]]
-        return list(
-            {mask.tobytes(): mask for mask in ranked if 0 < mask.mean() < 1 and any(mask != likeliest)}.values()
-        )
+        return distinct(mask for mask in ranked if 0 < mask.mean() < 1 and any(mask != likeliest))
 
     def _from_demonstrations(self) -> Posterior:
         return infer(Evidence(explanations_of(self.fits, [])))
@@ -159,7 +156,7 @@ class Boundaries:
         return self.fits.missing([*without_idle, *without_faint]) or self.fits.missing(singles)
 
     def _larger(self, fit: int, unstable: np.ndarray) -> np.ndarray:
-        """With one more feature, or with all that a clone which fits clearly better has."""
+        """With one more feature: those with promise, and those that clearly better clones have."""
         mask, masks, ratios = self.fits.fits[fit].mask, self.fits.masks, np.divide(*self.fits.comparisons())[fit]
         better = masks[(ratios > IDLE) & ~(masks & unstable).any(axis=1)]
         promise = self.promise + (better.mean(axis=0) if len(better) else 0)
@@ -171,7 +168,7 @@ class Boundaries:
         count = MOST_RIVALS if mask.sum() <= MOST_DROPPED else 2  # One among very many is not worth the time.
         effects = [suspects for suspects in _action_driven(self.fits.examples) if (suspects & mask).any()]
         sets = [*_singles(_first(mask, order, count)), _first(mask, order, 2), *effects]
-        return list({item.tobytes(): item for item in sets if item.any()}.values())
+        return distinct(item for item in sets if item.any())
 
     def _replacements(self, excluded: list[np.ndarray], rivals: list[np.ndarray], best: np.ndarray) -> list[np.ndarray]:
         """Where a rival does as well by leaning on one or two other features, the next is sought without those too."""

@@ -14,7 +14,7 @@ from causal_rl.imitation.de_haan import MaskedNetwork, masked_network
 from causal_rl.imitation.demonstrations import Demonstrations
 from causal_rl.imitation.encoding import Examples
 from causal_rl.imitation.finalists import finalists
-from causal_rl.imitation.fits import Fits
+from causal_rl.imitation.fits import Fits, distinct
 from causal_rl.imitation.results import Method
 from causal_rl.imitation.training import one_thread
 
@@ -47,7 +47,7 @@ class Clone:
         """A fully trained policy for each mask. Those of our own networks are kept for later discoveries."""
         if network is not None:
             return finalists(self.examples, masks, network, self.seed)
-        new = [mask for key, mask in {mask.tobytes(): mask for mask in masks}.items() if key not in self._policies]
+        new = distinct(masks, self._policies)
         self._policies.update(
             zip(map(np.ndarray.tobytes, new), finalists(self.examples, new, None, self.seed), strict=True)
         )

@@ -40,7 +40,8 @@ def explanations_of(fits: Fits, suspects: Iterable[np.ndarray]) -> Explanations:
     fit, unstable, sources, shortfall = map(np.array, zip(*rows, strict=True))
     used, place = np.unique(fit, return_inverse=True)
     need = np.array([needs(masks, ratios, index) for index in used])
-    subtle = np.array([_subtle(fits, gaps, noise, index) for index in used])
+    explained = explained_share(fits)
+    subtle = np.array([_subtle(fits, explained, noise, index) for index in used])
     # A feature that a good clone clearly needs has most of its chance through that clone.
     rivalled = (need[place] > CLEAR)[(shortfall < CLEAR) & ~unstable.any(axis=1)].any(axis=0)
     subtle = subtle[place] * ~unstable * np.where(rivalled, COINCIDENCE, 1)
@@ -82,7 +83,7 @@ def _unsettled(masks: np.ndarray, fit: int, need: np.ndarray) -> np.ndarray:
     return (masks[fit] & ~tested) | (idle & (idle.sum() > 2))
 
 
-def _subtle(fits: Fits, gaps: np.ndarray, noise: np.ndarray, fit: int) -> np.ndarray:
+def _subtle(fits: Fits, explained: float, noise: np.ndarray, fit: int) -> np.ndarray:
     """The chance that each feature outside a clone is a cause which the demonstrations failed to show.
 
     A cause is missed if it is too weak to be seen through the noise, counting only the part of it that the clone's
@@ -90,7 +91,7 @@ def _subtle(fits: Fits, gaps: np.ndarray, noise: np.ndarray, fit: int) -> np.nda
     """
     mask, error = fits.fits[fit].mask, np.exp(fits.fits[fit].scores.mean())
     visible = 2 * max(np.sort(noise[fit])[1:4].mean(), LEAST_NOISE) * (error - 0.9 * fits.resolution)
-    strongest = explained_share(fits) * fits.examples.unpredicted(mask) + 1e-12
+    strongest = explained * fits.examples.unpredicted(mask) + 1e-12
     missed = (1 - np.log(strongest / visible) / -np.log(WEAKEST_CAUSE)).clip(ALWAYS_MISSED, 1)
     rate = min((mask.sum() + 1) / (mask.sum() + (1 - missed)[~mask].sum() + 2), 0.5)
     return ~mask * np.minimum(rate * missed / (1 - rate + rate * missed), MOST_SUBTLE)

@@ -1,6 +1,6 @@
 """Cross-validated clones of the demonstrations, one for each set of features that has been tried."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -90,8 +90,7 @@ class Fits:
 
     def missing(self, masks: Iterable[np.ndarray]) -> list[np.ndarray]:
         """Those of ``masks`` that have no clone here, each once."""
-        known = {fit.mask.tobytes() for fit in self.fits}
-        return [mask for key, mask in {mask.tobytes(): mask for mask in masks}.items() if key not in known]
+        return distinct(masks, {fit.mask.tobytes() for fit in self.fits})
 
     def add(self, masks: Iterable[np.ndarray]) -> None:
         self.fits += self._fitted(self.missing(masks), FITTING)
@@ -175,6 +174,11 @@ class Fits:
         )
         avoidable = float(np.mean(differences / (errors + self.resolution)))
         return Fit(mask, self.examples.determined(mask), clone, np.log(errors + self.resolution), avoidable)
+
+
+def distinct(masks: Iterable[np.ndarray], known: Container[bytes] = ()) -> list[np.ndarray]:
+    """Each of ``masks`` once, in order, without those whose bytes are ``known``."""
+    return [mask for key, mask in {mask.tobytes(): mask for mask in masks}.items() if key not in known]
 
 
 def paired_differences(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -179,6 +179,11 @@ class Posterior:
     inclusion: np.ndarray
     regrets: np.ndarray
 
+    def likeliest_fits(self, least: float) -> list[int]:
+        """The place of the likeliest clone, and those of the next two if they have the probability ``least``."""
+        weights = np.bincount(self.evidence.explanations.fit, self.weights)
+        return [fit for fit in np.argsort(-weights)[:3].tolist() if weights[fit] >= min(least, weights.max())]
+
     def draws(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """Whole masks: an explanation, and then each feature given that."""
         times, drawn = generator.multinomial(count, self.weights), []

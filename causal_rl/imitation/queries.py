@@ -39,6 +39,10 @@ class Queries:
     def agreements(self) -> int:
         return self._prober.agreements if self._prober else 0
 
+    @property
+    def answered(self) -> int:
+        return len(self._answers)
+
     def over(self, episodes: int) -> bool:
         return episodes >= self._rounds
 
@@ -77,8 +81,6 @@ class Queries:
 
     def examples(self) -> Examples:
         """The demonstrations, with the answers about observations that the trials met."""
-        if not self._answers:
-            return self._examples
         return self._examples.with_answers(*map(np.array, zip(*self._answers, strict=True)))
 
     def shortfalls(self, fits: Fits) -> np.ndarray | None:

@@ -9,6 +9,7 @@ from causal_rl.imitation.actors import Actor
 from causal_rl.imitation.cloning import Clone
 from causal_rl.imitation.explanations import explained_share
 from causal_rl.imitation.finalists import finalists
+from causal_rl.imitation.fits import distinct
 from causal_rl.imitation.posterior import Evidence, Explanations, Posterior, infer
 from causal_rl.imitation.queries import Queries
 from causal_rl.imitation.race import Entrant, comparison, keeps_up, returns_of
@@ -145,15 +146,13 @@ class MaskSearch:
         shown = Transitions.of(examples.columns, examples.targets, examples.episode, MOST_ROWS)
         tried = Transitions(*map(np.concatenate, zip(*self._tried[:: 1 + len(self._tried) // 40], strict=True)))
         self._shifts = shifts(shown, tried, examples.encoder.owners, order[table.evident.sum(axis=0)[order] > 0])
-        sets = {shifted.tobytes(): shifted for shifted in (self._shifts > 0, self._shifts > 1)}.values()
+        sets = distinct([self._shifts > 0, self._shifts > 1])
         self._boundaries.seek_rivals([shifted for shifted in sets if (weight[shifted] > UNSURE).any()])
 
     def _predictions(self, columns: np.ndarray) -> np.ndarray:
         """``[clone, row, output]``, from every fold of the likeliest explanations' clones."""
         fits = self._boundaries.fits.fits
-        weights = np.bincount(self._posterior.evidence.explanations.fit, self._posterior.weights)
-        likely = [fits[place] for place in np.argsort(-weights)[:3] if weights[place] >= min(0.01, weights.max())]
-        return np.concatenate([fit.predictions(columns) for fit in likely])
+        return np.concatenate([fits[place].predictions(columns) for place in self._posterior.likeliest_fits(0.01)])
 
     def _gathering(self) -> bool:
         """Whether episodes are still run for the expert to label, and not yet to compare policies."""
@@ -189,8 +188,8 @@ class MaskSearch:
 
     def _learn_answers(self) -> None:
         """Retire the policies that have not learned from all the expert's answers. The plain clone never does."""
-        if self._queries and (examples := self._queries.examples()).answers > self._examples.answers:
-            self._examples, self._entrants = examples, self._entrants[:1]
+        if self._queries and self._queries.answered > self._examples.answers:
+            self._examples, self._entrants = self._queries.examples(), self._entrants[:1]
 
     def _enter(self, masks: Sequence[np.ndarray]) -> None:
         """Train a policy for each mask that has none. The first entrant is always the plain clone."""
@@ -199,7 +198,7 @@ class MaskSearch:
             plain = clone.policies([self._every, *masks[: 0 if answers or self._modules else None]], self._network)[0]
             self._entrants.append(Entrant(self._every, self._every, plain, 0))
         entered = {entrant.mask.tobytes() for entrant in self._entrants if entrant.answers == answers}
-        new = [mask for key, mask in {mask.tobytes(): mask for mask in masks}.items() if key not in entered]
+        new = distinct(masks, entered)
         if answers:
             actors = finalists(self._examples, new, self._network, clone.seed)
         else:

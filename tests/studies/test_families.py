@@ -2,13 +2,14 @@
 
 import copy
 import sys
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 
 from causal_rl.errors import CausalRLError, QueryError
 from causal_rl.studies.families import FAMILIES, extra_of, is_available, random_task
+from tests.studies.episodes import played
 
 
 def cases(names):
@@ -28,14 +29,7 @@ def columns(task, groups):
     return [demonstrations.features.index(feature) for group in groups for feature in demonstrations.groups[group]]
 
 
-def episode(env, policy, seed):
-    observations, total, done = [env.reset(seed=seed)[0]], 0.0, False
-    while not done:
-        observation, reward, terminated, truncated, _ = env.step(policy(observations[-1]))
-        observations.append(observation)
-        total, done = total + reward, terminated or truncated
-        assert len(observations) <= 1001
-    return np.array(observations), total
+episode = partial(played, most_steps=1000)
 
 
 def answers(task, rows):

@@ -2,13 +2,14 @@
 
 import pickle
 import sys
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 
 from causal_rl.errors import CausalRLError
 from causal_rl.studies.families import IMAGE_FAMILIES, extra_of, images, is_available
+from tests.studies.episodes import played
 
 GOOD_RETURNS = {
     ("minigrid-action", 0): 0.7,
@@ -26,14 +27,7 @@ def task_of(name, seed):
     return IMAGE_FAMILIES[name](seed)
 
 
-def episode(env, policy, seed):
-    frames, total, done = [env.reset(seed=seed)[0]], 0.0, False
-    while not done:
-        frame, reward, terminated, truncated, _ = env.step(policy(frames[-1]))
-        frames.append(frame)
-        total, done = total + reward, terminated or truncated
-        assert len(frames) <= 301
-    return np.array(frames), total
+episode = partial(played, most_steps=300)
 
 
 def area(task, names):
